@@ -1,0 +1,8 @@
+"""The commands as functions, run as Apache Beam pipelines."""
+
+from tarfold.shards.errors import TarfoldError, needs_extra
+
+with needs_extra("convert"):
+    from tarfold.beam_jobs.job import convert
+
+__all__ = ["TarfoldError", "convert"]

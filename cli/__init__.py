@@ -1,0 +1,1 @@
+"""The `tarfold` command. Nothing here is for import by other programs."""

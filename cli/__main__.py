@@ -1,0 +1,5 @@
+import sys
+
+from tarfold.cli.main import main
+
+sys.exit(main())

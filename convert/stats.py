@@ -1,0 +1,231 @@
+"""What the scan learns about each feature. Files are summed up apart, and the sums merged."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from math import gcd
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tarfold.convert.example import BadValueError, Value, is_present
+from tarfold.convert.probe import Kind, Probe, count_values, probe
+from tarfold.convert.specs import Spec, as_arrays
+from tarfold.shards.errors import DataError, explain, feature_flag
+from tarfold.shards.schema import Span
+
+_CONTROL = bytes(set(range(32)) - set(b"\t\n\r"))
+#: Longer values are not counted: nobody wants them as a label, and they would fill the memory.
+_TALLY_BYTES = 256
+#: Images per file and feature whose pixels are looked at, to tell masks from pictures.
+_DECODED = 4
+
+
+class Place(NamedTuple):
+    file: str
+    record: int
+    offset: int
+
+    def __str__(self) -> str:
+        return f"record {self.record} (byte {self.offset}) of {self.file}"
+
+
+def located(error: BadValueError, place: Place) -> DataError:
+    return DataError(explain(f"{place}: {error}", fix=error.fix))
+
+
+def widen(span: Span | None, other: Span | None) -> Span | None:
+    if span is None or other is None:
+        return span or other
+    return min(span[0], other[0]), max(span[1], other[1])
+
+
+def _span(values: Sequence[int]) -> Span | None:
+    return (min(values), max(values)) if values else None
+
+
+@dataclass
+class Group:
+    """Items of one kind and number of axes."""
+
+    count: int
+    first: Place
+    shape: tuple[Span, ...]
+
+    def merge(self, other: "Group") -> None:
+        self.count += other.count
+        pairs = zip(self.shape, other.shape, strict=True)
+        self.shape = tuple((min(a[0], b[0]), max(a[1], b[1])) for a, b in pairs)
+
+
+@dataclass
+class FeatureStats:
+    name: str
+    spec: Spec | None
+    #: How many different values to count before giving up.
+    tally_limit: int
+
+    type: str | None = None
+    typed_at: Place | None = None
+    present: int = 0
+    length: Span | None = None
+    steps: Span | None = None
+    items: int = 0
+    #: The most items in one record, over all its steps.
+    most_items: int = 0
+    #: The bytes of all items, as the records or --feature give them.
+    size: int = 0
+
+    #: The least and the greatest number, NaN aside.
+    range: tuple[Any, Any] | None = None
+    tally: Counter[Any] = field(default_factory=Counter)
+    tally_full: bool = False
+
+    item_size: Span | None = None
+    item_size_gcd: int = 0
+    empty_items: int = 0
+    #: Media, tensors and arrays by (kind, number of axes). None collects all other items.
+    groups: dict[tuple[Kind, int] | None, Group] = field(default_factory=dict)
+    not_utf8_at: Place | None = None
+    control_bytes: int = 0
+    #: The number of different pixel values in the first few one-channel images.
+    pixel_values: list[int] = field(default_factory=list)
+
+    def add(self, values: Sequence[Value], places: Sequence[Place]) -> None:
+        """Take in this feature's values from a run of records."""
+        present, at = [], []
+        for value, place in zip(values, places, strict=True):
+            if value.type is not None and value.type != self.type:
+                self._set_type(value.type, place)
+            if is_present(value):
+                present.append(self._shaped(value, place) if self.spec else value)
+                at.append(place)
+        if not present:
+            return
+        counts = [len(value.items) for value in present]
+        self.present += len(present)
+        self.items += sum(counts)
+        self.most_items = max(self.most_items, *counts)
+        if present[0].steps is not None:
+            steps = [value.steps or [] for value in present]
+            self.steps = widen(self.steps, _span([len(lengths) for lengths in steps]))
+            counts = [length for lengths in steps for length in lengths]
+        self.length = widen(self.length, _span(counts))
+        if self.type == "bytes" or (self.spec and self.spec.meaning == "array"):
+            for value, place in zip(present, at, strict=True):
+                for item in value.items:
+                    self._add_item(item, place)
+        elif typed := [value.items for value in present if value.type]:
+            self._add_numbers(np.concatenate(typed))
+
+    def merge(self, other: "FeatureStats") -> None:
+        """Take in a later file's sums."""
+        if other.type and other.typed_at and other.type != self.type:
+            self._set_type(other.type, other.typed_at)
+        self.present += other.present
+        self.items += other.items
+        self.size += other.size
+        self.empty_items += other.empty_items
+        self.control_bytes += other.control_bytes
+        self.most_items = max(self.most_items, other.most_items)
+        self.length = widen(self.length, other.length)
+        self.steps = widen(self.steps, other.steps)
+        self.range = widen(self.range, other.range)
+        self.item_size = widen(self.item_size, other.item_size)
+        self.item_size_gcd = gcd(self.item_size_gcd, other.item_size_gcd)
+        self.not_utf8_at = self.not_utf8_at or other.not_utf8_at
+        self.pixel_values += other.pixel_values
+        self.tally_full |= other.tally_full
+        self._count(other.tally.items())
+        for key, group in other.groups.items():
+            self._join(key, Group(group.count, group.first, group.shape))
+
+    def _set_type(self, kind: str, place: Place) -> None:
+        if self.type is not None:
+            raise DataError(
+                explain(
+                    f"the feature {self.name!r} is {self.type} in {self.typed_at}, "
+                    f"but {kind} in {place}",
+                    fix=f"convert the files apart, or {feature_flag(self.name, 'skip')}",
+                )
+            )
+        self.type, self.typed_at = kind, place
+
+    def _shaped(self, value: Value, place: Place) -> Value:
+        assert self.spec is not None
+        try:
+            if self.spec.meaning == "array":
+                return as_arrays(self.name, self.spec, value)
+            if value.type not in (None, "bytes"):
+                raise BadValueError(
+                    f"{self.name!r} holds {value.type} numbers, so it cannot be {self.spec}",
+                    "a type and shape in --feature, such as float32[28,28]",
+                )
+        except BadValueError as error:
+            raise located(error, place) from None
+        return value
+
+    def _add_numbers(self, numbers: np.ndarray[Any, Any]) -> None:
+        self.size += numbers.nbytes
+        if numbers.dtype.kind == "f":
+            numbers = numbers[~np.isnan(numbers)]
+        if len(numbers):
+            self.range = widen(self.range, (numbers.min().item(), numbers.max().item()))
+        if self.most_items == 1:
+            values, counts = np.unique(numbers, return_counts=True)
+            self._count(zip(values.tolist(), counts.tolist(), strict=True))
+
+    def _add_item(self, item: Any, place: Place) -> None:
+        meaning = self.spec.meaning if self.spec else None
+        found: Probe | None
+        if meaning == "array":
+            size = item.nbytes
+            found = Kind("array", "raw", item.dtype.name), item.shape
+        else:
+            size = len(item)
+            try:
+                found = None if meaning in ("bytes", "text") else probe(self.name, item)
+            except BadValueError as error:
+                raise located(error, place) from None
+            self._note_text(item, place)
+        self.size += size
+        self.empty_items += not size
+        if self.item_size is None or not self.item_size[0] <= size <= self.item_size[1]:
+            self.item_size = widen(self.item_size, (size, size))
+        self.item_size_gcd = gcd(self.item_size_gcd, size)
+        if found is None:
+            if size <= _TALLY_BYTES:
+                self._count(((item, 1),))
+            else:
+                self.tally_full = True
+            if other := self.groups.get(None):
+                other.count += 1
+            else:
+                self.groups[None] = Group(1, place, ())
+            return
+        kind, shape = found
+        self._join((kind, len(shape)), Group(1, place, tuple((n, n) for n in shape)))
+        one_channel = kind.content == "image" and (kind.palette or shape[2] == 1)
+        if one_channel and kind.format != "jpeg" and len(self.pixel_values) < _DECODED:
+            self.pixel_values.append(count_values(item, kind.format) or 0)
+
+    def _note_text(self, item: bytes, place: Place) -> None:
+        if self.not_utf8_at is None:
+            try:
+                item.decode()
+                self.control_bytes += len(item) - len(item.translate(None, _CONTROL))
+            except UnicodeDecodeError:
+                self.not_utf8_at = place
+
+    def _join(self, key: tuple[Kind, int] | None, group: Group) -> None:
+        if known := self.groups.get(key):
+            known.merge(group)
+        else:
+            self.groups[key] = group
+
+    def _count(self, pairs: Iterable[tuple[Any, int]]) -> None:
+        for value, count in pairs:
+            if value in self.tally or len(self.tally) < self.tally_limit:
+                self.tally[value] += count
+            else:
+                self.tally_full = True

@@ -1,0 +1,20 @@
+"""Streaming a dataset into PyTorch: order, fetch, decode, batch."""
+
+from typing import TYPE_CHECKING, Any
+
+from tarfold.loader.dataset import Dataset
+from tarfold.shards.errors import TarfoldError, needs_extra
+
+if TYPE_CHECKING:
+    from tarfold.loader.loader import Loader
+
+__all__ = ["Dataset", "Loader", "TarfoldError"]
+
+
+def __getattr__(name: str) -> Any:
+    # A Dataset needs no torch, so it works wherever the data was converted.
+    if name != "Loader":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    with needs_extra("torch"):
+        from tarfold.loader.loader import Loader
+    return Loader

@@ -1,0 +1,205 @@
+"""From raw samples to one batch of tensors, through the user's transforms."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+
+from tarfold.loader.buffers import BufferPool
+from tarfold.loader.collate import channels_first, collate
+from tarfold.loader.decode import Decoder, Failures, is_present
+from tarfold.loader.forms import Form
+from tarfold.loader.gather import can_gather, gather
+from tarfold.loader.raw import RawSamples
+from tarfold.shards.errors import DecodeError, UsageError, explain
+from tarfold.shards.hashing import derive
+from tarfold.shards.schema import INDEX, LABEL, MASK
+
+Batch = dict[str, Any]
+_T = TypeVar("_T")
+
+#: Samples per task of a decoding thread: enough to be worth a task, few enough to share out evenly.
+_CHUNK = 8
+# Keys of the generators, apart from those of the order.
+_SAMPLE_RNG, _BATCH_RNG = 100, 101
+
+
+class Transform:
+    """A user's function from dict to dict, which gets a generator if it has a parameter `rng`."""
+
+    def __init__(self, function: Callable[..., Any], option: str) -> None:
+        if not callable(function):
+            raise UsageError(f"{option} must be a function from dict to dict, not {function!r}")
+        self._function = function
+        self._option = option
+        target = function.forward if isinstance(function, torch.nn.Module) else function
+        try:
+            self._takes_rng = "rng" in inspect.signature(target).parameters
+        except (TypeError, ValueError):  # some built-in functions have no signature
+            self._takes_rng = False
+
+    def __call__(self, values: dict[str, Any], *seed: int) -> dict[str, Any]:
+        options = {"rng": np.random.default_rng(derive(*seed))} if self._takes_rng else {}
+        try:
+            result = self._function(values, **options)
+        except StopIteration as error:  # which would pass for the end of the epoch
+            raise RuntimeError(f"{self._option} raised StopIteration") from error
+        if not isinstance(result, Mapping):
+            raise UsageError(
+                explain(
+                    f"{self._option} must return a dict, not {type(result).__name__}",
+                    fix="end it with `return sample`, or `return batch`",
+                )
+            )
+        return dict(result)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One rank's batch: samples `start` to `stop` of `raw`."""
+
+    raw: RawSamples
+    start: int
+    stop: int
+    #: How many of them count; the rest pad the last batch.
+    real: int
+    epoch: int
+    number: int
+    rank: int
+    #: The first sample's place in the epoch's global order.
+    place: int
+
+
+class Built(NamedTuple):
+    batch: Batch
+    #: Why real samples were masked.
+    errors: list[DecodeError]
+
+
+@dataclass(frozen=True)
+class Batcher:
+    forms: dict[str, Form]
+    decoder: Decoder
+    has_label: bool
+    seed: int
+    mask_errors: bool
+    transform: Transform | None
+    batch_transform: Transform | None
+    buffers: BufferPool = field(default_factory=BufferPool)
+
+    def build(self, step: Step, pool: Executor) -> Built:
+        """Work per sample goes to `pool`; the rest is done in this thread."""
+        failures: Failures = {} if self.mask_errors else None
+        rows = step.raw.rows[step.start : step.stop]
+        entries: dict[str, Any] = {}
+        if self.has_label:
+            entries[LABEL] = step.raw.labels[step.start : step.stop].copy()
+        if self.transform:
+            entries.update(self._transformed(step, pool, failures))
+        else:
+            for form in self.forms.values():
+                entries.update(self._feature(form, step, pool, failures))
+        mask = np.arange(len(rows)) < step.real
+        errors = [error for at, error in sorted((failures or {}).items()) if mask[at - step.start]]
+        if failures:
+            mask[np.array(list(failures)) - step.start] = False
+        entries.update({INDEX: rows.copy(), MASK: mask})
+        batch = {
+            key: torch.from_numpy(entry) if isinstance(entry, np.ndarray) else entry
+            for key, entry in entries.items()
+        }
+        if self.batch_transform:
+            own = {key: batch[key] for key in (LABEL, INDEX, MASK) if key in batch}
+            seed = self.seed, step.epoch, _BATCH_RNG, step.number, step.rank
+            batch = {**own, **self.batch_transform(batch, *seed)}
+        return Built(batch, errors)
+
+    def _feature(self, form: Form, step: Step, pool: Executor, failures: Failures) -> Batch:
+        feature = form.feature
+        assert feature is not None
+        if can_gather(form):
+            return gather(form, step.raw, step.start, step.stop)
+        if form.is_image and not feature.list_axes:
+            return self._images(form, step, pool, failures)
+        decode = partial(self.decoder.values, feature, step.raw, failures=failures)
+        if self.decoder.is_decoded_media(feature):
+            values = list(_in_chunks(pool, decode, step))
+        else:
+            values = decode(step.start, step.stop)
+        return collate(form, values, step.raw.rows[step.start : step.stop], self.buffers)
+
+    def _images(self, form: Form, step: Step, pool: Executor, failures: Failures) -> Batch:
+        """Decode straight into the batch."""
+        feature, raw = form.feature, step.raw
+        assert feature is not None
+        out = self.buffers.empty((step.stop - step.start, *form.shape), feature.dtype or "")
+
+        def decode(start: int, stop: int) -> Sequence[None]:
+            for at, members in enumerate(raw.members[feature.name].data(start, stop), start):
+                if members:
+                    self.decoder.item(feature, members[0], raw, at, failures, out[at - step.start])
+                else:
+                    out[at - step.start] = 0
+            return ()
+
+        list(_in_chunks(pool, decode, step))
+        entries = {form.key: channels_first(form, out)}
+        if form.present_key:
+            entries[form.present_key] = is_present(feature, raw, step.start, step.stop)
+        return entries
+
+    def _transformed(self, step: Step, pool: Executor, failures: Failures) -> Batch:
+        samples = list(_in_chunks(pool, partial(self._transform_run, step, failures), step))
+        keys = dict.fromkeys(chain.from_iterable(samples))
+        # An optional feature keeps its place in a batch in which no sample has it.
+        keys.update({form.key: None for form in self.forms.values() if form.present_key})
+        for form in self.forms.values():
+            if form.pad and form.key not in keys:
+                raise UsageError(
+                    explain(
+                        f"pad names {form.key!r}, which the transform does not return",
+                        found=", ".join(map(str, keys)),
+                    )
+                )
+        rows, entries = step.raw.rows[step.start : step.stop], {}
+        for key in keys:
+            if key not in (INDEX, MASK):
+                values = [sample.get(key) for sample in samples]
+                entries.update(
+                    collate(self.forms.get(key) or Form(key), values, rows, self.buffers)
+                )
+        return entries
+
+    def _transform_run(self, step: Step, failures: Failures, start: int, stop: int) -> list[Batch]:
+        assert self.transform is not None
+        columns = {
+            key: self.decoder.values(form.feature, step.raw, start, stop, failures)
+            for key, form in self.forms.items()
+            if form.feature
+        }
+        columns[INDEX] = step.raw.rows[start:stop].tolist()
+        if self.has_label:
+            columns[LABEL] = step.raw.labels[start:stop].tolist()
+        samples = []
+        for at in range(stop - start):
+            sample = {key: values[at] for key, values in columns.items() if values[at] is not None}
+            place = step.place + start - step.start + at
+            try:
+                samples.append(self.transform(sample, self.seed, step.epoch, _SAMPLE_RNG, place))
+            except Exception as error:
+                error.add_note(f"in the transform of sample {columns[INDEX][at]}")
+                raise
+        return samples
+
+
+def _in_chunks(
+    pool: Executor, work: Callable[[int, int], Iterable[_T]], step: Step
+) -> Iterator[_T]:
+    starts = range(step.start, step.stop, _CHUNK)
+    return chain.from_iterable(pool.map(work, starts, [*starts[1:], step.stop]))

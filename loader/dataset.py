@@ -1,0 +1,179 @@
+"""`Dataset`: a converted dataset, or a view of one."""
+
+import copy
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from tarfold.loader.decode import Decoder
+from tarfold.loader.fetch import Reader
+from tarfold.loader.order import Tape
+from tarfold.loader.ranks import find_ranks, given_ranks, require_own_thread
+from tarfold.loader.table import read_table
+from tarfold.loader.view import View
+from tarfold.shards.errors import UsageError, explain, needs_extra, whole_number
+from tarfold.shards.manifest import UNLABELLED, read_manifest
+from tarfold.shards.schema import INDEX, LABEL, Feature
+from tarfold.shards.storage import open_store
+
+if TYPE_CHECKING:
+    from tarfold.loader.pipeline import Pipeline
+
+
+class Dataset:
+    """The output of `tarfold convert`, in a folder or at a gs:// URL. Opening reads the manifest.
+
+    >>> ds = Dataset("gs://bucket/flowers")
+    >>> train, val = ds.split(fold=0)
+    >>> val[7]["image"].shape
+    (512, 512, 3)
+
+    Args:
+        decode: With False, images and sounds stay their source bytes.
+        storage_options: For obstore's `GCSStore`, such as `{"skip_signature": True}`.
+    """
+
+    def __init__(
+        self,
+        url: str | os.PathLike[str],
+        decode: bool = True,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        store = open_store(url, storage_options)
+        self._reader = Reader(store, read_manifest(store))
+        self._decode = bool(decode)
+        edges = self._reader.edges
+        self._view = View(np.arange(len(edges) - 1), edges[:-1], edges)
+
+    @property
+    def num_folds(self) -> int:
+        return self._reader.manifest.num_folds
+
+    @property
+    def classes(self) -> list[int | str]:
+        """The label's values, at the positions that `__label__` gives. Empty without a label."""
+        return list(self._reader.manifest.classes)
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        """By name, what each feature holds: its `content`, `dtype`, `shape`, `length` and so on."""
+        return {feature.name: feature for feature in self._reader.manifest.features}
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Dataset of {len(self):,} samples in {self._reader.store.url('')}: {self.features}>"
+        )
+
+    def __getitem__(self, position: int) -> dict[str, Any]:
+        """One sample by its features' names, with `__index__` and, given a label, `__label__`."""
+        try:
+            position = operator.index(position)
+        except TypeError:
+            raise TypeError(
+                f"ds[i] takes one position, not {position!r}: see ds.select() and ds.table()"
+            ) from None
+        if not -len(self) <= position < len(self):
+            raise IndexError(f"there is no position {position} among {len(self):,} samples")
+        features = self._choose(None)
+        raw = self._reader.fetch(self._view.rows(np.array([position % len(self)])), features)
+        decoder = Decoder(self._reader.tar_url, self._decode)
+        values = {feature.name: decoder.values(feature, raw, 0, 1)[0] for feature in features}
+        sample = {name: value for name, value in values.items() if value is not None}
+        if INDEX not in values:
+            sample[INDEX] = int(raw.rows[0])
+        if LABEL not in values and self._reader.manifest.label is not None:
+            sample[LABEL] = int(raw.labels[0])
+        return sample
+
+    def split(self, fold: int) -> tuple["Dataset", "Dataset"]:
+        """(train, validation): all other folds, and this one. Unlabelled samples are in neither."""
+        if self.num_folds == 1:
+            raise UsageError(
+                explain(
+                    "a dataset of one fold cannot be split",
+                    fix="use it whole, or convert it with --folds 5",
+                )
+            )
+        held_out = self.folds([fold])
+        return self.folds([other for other in range(self.num_folds) if other != fold]), held_out
+
+    def folds(self, folds: Iterable[int]) -> "Dataset":
+        """The samples of these folds."""
+        numbers = folds if isinstance(folds, Iterable) else [folds]
+        return self._in({whole_number("fold", n, 0, self.num_folds - 1) for n in numbers})
+
+    def unlabelled(self) -> "Dataset":
+        """The samples that have no label, such as those of test files. They are in no fold."""
+        return self._in({UNLABELLED})
+
+    def select(self, which: Any) -> "Dataset":
+        """The samples at these positions of this view, in this order, or where a mask is true.
+
+        >>> ds.select(ds.table()["age"].to_numpy() >= 18)
+        """
+        return self._with(self._view.select(which))
+
+    def table(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """A row per sample: `__index__`, `__fold__`, `__label__`, `__source__` and small features.
+
+        It reads no shard. The fold and the label are -1 where there is none.
+        """
+        return read_table(self._reader, self._view, columns)
+
+    def webdataset(
+        self,
+        shuffle: bool = False,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> "Pipeline":
+        """This rank's samples, undecoded, as a `webdataset` pipeline with `set_epoch(n)`.
+
+        >>> ds.webdataset(shuffle=True).decode("rgb8").to_tuple("image.jpg", "__label__")
+
+        Every rank gets the same count: shuffled, a few samples sit out; unshuffled, a few are
+        repeated with `__mask__` false.
+        """
+        with needs_extra("torch"):
+            from tarfold.loader.pipeline import Pipeline, Samples
+        ranks = given_ranks(rank, world_size)
+        if ranks is None:
+            require_own_thread()
+        tape = self._tape(whole_number("seed", seed, 0))
+        return Pipeline(Samples(self._reader, self._view, tape, shuffle, ranks or find_ranks()))
+
+    def _in(self, folds: set[int]) -> "Dataset":
+        shards = enumerate(self._reader.manifest.shards)
+        return self._with(self._view.only([n for n, shard in shards if shard.fold in folds]))
+
+    def _with(self, view: View) -> "Dataset":
+        other = copy.copy(self)
+        other._view = view
+        return other
+
+    def _tape(self, seed: int) -> Tape:
+        shards = [self._reader.manifest.shards[n] for n in np.unique(self._view.shards)]
+        size, samples = sum(s.tar.size for s in shards), sum(s.samples for s in shards)
+        return Tape(len(self), size // samples if samples else 1, seed)
+
+    def _choose(self, names: Sequence[str] | None) -> list[Feature]:
+        """The features to load. One that has no value anywhere is left out."""
+        features = self._reader.manifest.features
+        if names is not None:
+            names = [names] if isinstance(names, str) else list(names)
+            known = {name for feature in features for name in (feature.name, feature.key)}
+            for name in names:
+                if name not in known | {LABEL, INDEX}:
+                    raise UsageError(
+                        explain(f"no feature named {name!r}", found=", ".join(self.features))
+                    )
+            features = tuple(f for f in features if f.name in names or f.key in names)
+        return [feature for feature in features if feature.present]

@@ -1,0 +1,93 @@
+"""Which samples each step takes: arithmetic on positions, with no I/O and no talk between ranks.
+
+A shuffled epoch is a *tape* of all samples: blocks of neighbours, in a permuted order. The tape is
+cut into *windows* of a few steps. A window has one *column* of adjacent samples per place in the
+global batch, shuffled within itself, and step t takes entry t of every column. A rank owns adjacent
+columns, so it reads long runs, and the global batches do not depend on the number of ranks.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tarfold.shards.hashing import Ints, derive, permute, scramble
+
+_COLUMN_BYTES = 2_000_000
+_BLOCK_BYTES = 8_000_000
+_SHIFT, _BLOCKS, _ROTATION, _COLUMNS, _RUNS = range(5)
+
+
+@dataclass(frozen=True)
+class Tape:
+    """A seeded order of `samples` positions for every epoch."""
+
+    samples: int
+    #: The mean size of a sample in the shards.
+    sample_bytes: int
+    seed: int
+
+    @property
+    def window_steps(self) -> int:
+        return min(max(_COLUMN_BYTES // self.sample_bytes, 4), 64)
+
+    @property
+    def block(self) -> int:
+        """Samples per block. Without the cap in samples, tiny ones would barely mix."""
+        return min(max(_BLOCK_BYTES // self.sample_bytes, 1), 4 * self.window_steps)
+
+    def at(self, epoch: int, places: Ints) -> Ints:
+        """The samples at these places of the epoch's tape. The cost does not grow with the data."""
+        # The rotation gives every sample the same chance to be at the end, which may sit out.
+        rotated = (places + derive(self.seed, epoch, _ROTATION) % self.samples) % self.samples
+        slot, within = np.divmod(rotated, self.block)
+        is_new = np.diff(slot, prepend=-1) != 0
+        blocks = slot[is_new]
+        whole = blocks < self.samples // self.block  # the short block stays last
+        key = derive(self.seed, epoch, _BLOCKS)
+        blocks[whole] = permute(key, blocks[whole], self.samples // self.block)
+        # The shift moves the cuts between the blocks.
+        shift = derive(self.seed, epoch, _SHIFT) % self.samples
+        samples: Ints = blocks[np.cumsum(is_new) - 1] * self.block + within + shift
+        return samples % self.samples
+
+    def mixed(self, epoch: int, start: int, stop: int) -> Ints:
+        """A run of the tape, shuffled as a whole."""
+        places = np.arange(start, stop)
+        return self.at(epoch, places)[np.argsort(scramble(derive(self.seed, epoch, _RUNS), places))]
+
+
+@dataclass(frozen=True)
+class Order:
+    tape: Tape
+    global_batch: int
+    shuffle: bool
+    drop_last: bool
+
+    @property
+    def steps(self) -> int:
+        whole, rest = divmod(self.tape.samples, self.global_batch)
+        return whole + (rest > 0 and not self.drop_last)
+
+    def windows(self) -> Iterator[range]:
+        """The steps of each window. A last, padded step is a window of its own."""
+        whole = self.tape.samples // self.global_batch
+        for start in range(0, whole, self.tape.window_steps):
+            yield range(start, min(start + self.tape.window_steps, whole))
+        if self.steps > whole:
+            yield range(whole, self.steps)
+
+    def places(self, steps: range, columns: range) -> Ints:
+        """Each entry's place in the epoch's global order. From `samples` on, it is padding."""
+        firsts = np.arange(steps.start, steps.stop)[:, None] * self.global_batch
+        return firsts + np.arange(columns.start, columns.stop)
+
+    def positions(self, epoch: int, window: range, columns: range) -> Ints:
+        """[step, column]: the samples of one of `windows()`. Padding starts the epoch over."""
+        if not self.shuffle:
+            return self.places(window, columns) % self.tape.samples
+        depth, start = len(window), window.start * self.global_batch
+        places = np.arange(start + columns.start * depth, start + columns.stop * depth)
+        samples = self.tape.at(epoch, places).reshape(-1, depth)
+        keys = scramble(derive(self.tape.seed, epoch, _COLUMNS), places).reshape(-1, depth)
+        return np.take_along_axis(samples, np.argsort(keys, axis=1), axis=1).T

@@ -1,0 +1,83 @@
+"""A view as a `webdataset` pipeline, with tarfold's split between ranks and its checksums."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+import torch
+import webdataset
+from torch.utils.data import IterableDataset, get_worker_info
+
+from tarfold.loader.fetch import Reader
+from tarfold.loader.order import Tape
+from tarfold.loader.prefetch import ahead, thread_pools
+from tarfold.loader.ranks import Ranks
+from tarfold.loader.raw import ALL_MEMBERS, RawSamples
+from tarfold.loader.view import View
+from tarfold.shards.errors import UsageError, explain, whole_number
+from tarfold.shards.schema import INDEX, LABEL, MASK
+from tarfold.shards.tar import BLOCK, member_suffix, sample_key
+
+#: Blocks that are read, and shuffled, together.
+_BLOCKS_MIXED = 8
+
+
+class Samples(IterableDataset[dict[str, Any]]):
+    """A rank takes one run of the epoch's order, and each of its workers a part of that."""
+
+    def __init__(self, reader: Reader, view: View, tape: Tape, shuffle: bool, ranks: Ranks) -> None:
+        if shuffle not in (True, False):
+            raise UsageError(f"shuffle must be True or False, not {shuffle!r}")
+        self._reader, self._view, self._tape, self._shuffle = reader, view, tape, shuffle
+        whole, rest = divmod(len(view), ranks.world_size)
+        self._count = whole + (rest > 0 and not shuffle)
+        self._start = ranks.rank * self._count
+        if not self._count:
+            raise UsageError(
+                explain(
+                    f"{len(view)} samples leave none for each of {ranks.world_size} ranks",
+                    fix="a view that has more samples",
+                )
+            )
+        # In shared memory, so that a DataLoader's persistent workers see it change.
+        self.epoch = torch.zeros((), dtype=torch.int64).share_memory_()
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        info = get_worker_info()
+        worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        start, stop = (self._start + self._count * n // workers for n in (worker, worker + 1))
+        size, epoch = _BLOCKS_MIXED * self._tape.block, int(self.epoch)
+        runs = (range(at, min(at + size, stop)) for at in range(start, stop, size))
+        with thread_pools(read=self._reader.store.concurrency, fetch=1) as (read, fetch):
+            fetches = ((run, fetch.submit(self._fetch, epoch, run, read)) for run in runs)
+            for run, raw in ahead(fetches, 1):
+                yield from self._samples(run, raw.result())
+
+    def _fetch(self, epoch: int, run: range, pool: Executor) -> RawSamples:
+        if self._shuffle:
+            positions = self._tape.mixed(epoch, run.start, run.stop)
+        else:
+            positions = np.arange(run.start, run.stop) % len(self._view)
+        return self._reader.fetch(self._view.rows(positions), None, pool)
+
+    def _samples(self, run: range, raw: RawSamples) -> Iterator[dict[str, Any]]:
+        members = raw.members[ALL_MEMBERS].data(0, len(run), header=True)
+        for at, row in enumerate(raw.rows.tolist()):
+            sample = {
+                "__key__": sample_key(row),
+                "__url__": self._reader.tar_url(row),
+                INDEX: row,
+                MASK: run[at] < len(self._view),
+            }
+            if self._reader.manifest.label is not None:
+                sample[LABEL] = int(raw.labels[at])
+            yield sample | {member_suffix(one): bytes(one[BLOCK:]) for one in members[at]}
+
+
+class Pipeline(webdataset.FluidWrapper):  # type: ignore[misc]
+    """Stages added with `.decode()`, `.map()` and the like keep `set_epoch`."""
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the shuffled order of the passes from now on."""
+        self.pipeline[0].epoch.fill_(whole_number("epoch", epoch, 0))

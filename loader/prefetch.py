@@ -1,0 +1,53 @@
+"""Working ahead of a consumer, by a bounded amount, in threads that stop with it."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+_THREAD_NAME = "tarfold"
+
+
+class _Inline(Executor):
+    """Does the work at once, in the caller's thread."""
+
+    def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
+        future: Future[_T] = Future()
+        future.set_result(fn(*args, **kwargs))
+        return future
+
+
+INLINE = _Inline()
+
+
+def ahead(items: Iterable[_T], count: int) -> Iterator[_T]:
+    """Pull `count` more items than were asked for. Where pulling submits work, it prefetches."""
+    waiting: deque[_T] = deque()
+    for item in items:
+        waiting.append(item)
+        del item
+        if len(waiting) > count:
+            yield waiting.popleft()
+    while waiting:
+        yield waiting.popleft()
+
+
+@contextmanager
+def thread_pools(**sizes: int) -> Iterator[list[Executor]]:
+    """A pool for each size, where 0 means the caller's thread. Leaving drops all waiting work."""
+    pools: list[Executor] = [
+        ThreadPoolExecutor(size, f"{_THREAD_NAME}-{name}") if size else INLINE
+        for name, size in sizes.items()
+    ]
+    try:
+        yield pools
+    finally:
+        for pool in pools:
+            pool.shutdown(wait=False, cancel_futures=True)
+        # The garbage collector may end a pass from one of its own threads, which cannot wait.
+        if not threading.current_thread().name.startswith(_THREAD_NAME):
+            for pool in pools:
+                pool.shutdown()

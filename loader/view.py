@@ -1,0 +1,72 @@
+"""A view: which of a dataset's rows, in which order."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tarfold.shards.errors import UsageError
+from tarfold.shards.hashing import Ints
+
+
+def spans(starts: Ints, counts: Ints) -> Ints:
+    """range(start, start + count) for each pair, one after the other."""
+    ends = np.cumsum(counts)
+    shifts: Ints = np.repeat(starts - ends + counts, counts)
+    return shifts + np.arange(len(shifts))
+
+
+@dataclass(frozen=True)
+class View:
+    """Runs of rows, each inside one shard. Whole shards cost one run each, however long."""
+
+    shards: Ints
+    starts: Ints
+    #: The position in the view at which each run begins, and then the view's length.
+    edges: Ints
+
+    @classmethod
+    def of(cls, shards: Ints, starts: Ints, counts: Ints) -> "View":
+        return cls(shards, starts, np.concatenate([[0], np.cumsum(counts)]))
+
+    def __len__(self) -> int:
+        return int(self.edges[-1])
+
+    @property
+    def counts(self) -> Ints:
+        return np.diff(self.edges)
+
+    def rows(self, positions: Ints) -> Ints:
+        run = self._runs(positions)
+        return self.starts[run] + positions - self.edges[run]
+
+    def only(self, shards: Collection[int]) -> "View":
+        keep = np.isin(self.shards, list(shards))
+        return View.of(self.shards[keep], self.starts[keep], self.counts[keep])
+
+    def select(self, which: Any) -> "View":
+        positions = self._positions(np.asarray(which))
+        rows, shards = self.rows(positions), self.shards[self._runs(positions)]
+        first = np.flatnonzero(
+            (np.diff(rows, prepend=-2) != 1) | (np.diff(shards, prepend=-1) != 0)
+        )
+        return View.of(shards[first], rows[first], np.diff(first, append=len(rows)))
+
+    def _runs(self, positions: Ints) -> Ints:
+        return np.searchsorted(self.edges, positions, "right") - 1
+
+    def _positions(self, which: np.ndarray[Any, Any]) -> Ints:
+        size = len(self)
+        if which.ndim != 1 or (which.dtype.kind not in "biu" and len(which)):
+            raise UsageError(
+                "select() takes a list of positions, or a true or false for each sample, "
+                f"not {which.dtype} values of shape {which.shape}"
+            )
+        if which.dtype == bool:
+            if len(which) != size:
+                raise UsageError(f"the mask has {len(which):,} entries for {size:,} samples")
+            return np.flatnonzero(which)
+        if len(outside := which[(which < -size) | (which >= size)]):
+            raise UsageError(f"there is no position {outside[0]} among {size:,} samples")
+        return which.astype(np.int64) % max(size, 1)

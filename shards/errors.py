@@ -1,0 +1,91 @@
+"""The error family. A message says what and where, then what to do on indented lines."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral
+
+
+class TarfoldError(Exception):
+    """The root of every error that tarfold raises on purpose."""
+
+
+class UsageError(TarfoldError, ValueError):
+    """An argument or option is wrong."""
+
+
+class DataError(TarfoldError):
+    """A source or a dataset is damaged, or does not hold what was asked for."""
+
+
+class DecodeError(DataError):
+    """A sample's bytes are intact, but are no valid image or sound."""
+
+
+class StorageError(TarfoldError):
+    """A file or object cannot be read or written."""
+
+
+class MissingExtraError(TarfoldError, ImportError):
+    """An optional part of tarfold is not installed."""
+
+
+def explain(what: str, *, found: str = "", fix: str = "") -> str:
+    """Lay out a message in the one shape that all errors share."""
+    lines = [what]
+    if found:
+        lines.append(f"  found: {found}")
+    if fix:
+        lines.append(f"  try:   {fix}")
+    return "\n".join(lines)
+
+
+def feature_flag(name: str, meaning: object) -> str:
+    """`--feature NAME=MEANING`, safe to paste into a shell whatever the name."""
+    return command_flag("--feature", f"{name}={meaning}")
+
+
+def command_flag(flag: str, value: str) -> str:
+    return f"{flag}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
+
+
+def whole_number(name: str, value: object, least: int, most: int = 2**63 - 1) -> int:
+    """Return `value` as an int, or refuse it by the argument's name."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        bounds = f"of at least {least}" if most == 2**63 - 1 else f"from {least} to {most}"
+        raise UsageError(f"{name} must be a whole number {bounds}, not {value!r}")
+    return int(value)
+
+
+@contextmanager
+def os_errors(action: str, path: object) -> Iterator[None]:
+    """Turn the system's refusal into a `StorageError` that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            explain(
+                f"cannot {action} {path}: {error.strerror or error}",
+                fix="check the path, its permissions and the free space",
+            )
+        ) from error
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import into the command that installs what is missing."""
+    try:
+        yield
+    except MissingExtraError:
+        raise
+    except ImportError as error:
+        raise MissingExtraError(
+            explain(
+                f"this needs tarfold's [{extra}] extra: {error}",
+                fix=f"pip install '.[{extra}]' in a checkout of tarfold",
+            )
+        ) from error

@@ -1,0 +1,131 @@
+"""A shard's index: one Parquet row per sample, with its small values and its members' places."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import google_crc32c
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from tarfold.shards.manifest import Shard
+from tarfold.shards.schema import Feature
+from tarfold.shards.storage import Store, check_size, damaged
+from tarfold.shards.tar import BLOCK, END, padded
+
+#: Stands in `member_feature` for the JSON member, which belongs to no one feature.
+JSON_MEMBER = -1
+
+SAMPLE_COLUMNS = {
+    "label": pa.int32(),
+    "source": pa.int32(),
+    "record": pa.int64(),
+    "record_offset": pa.int64(),
+    "record_hash": pa.uint64(),
+}
+MEMBER_COLUMNS = {
+    "member_feature": pa.list_(pa.int16()),
+    "member_offset": pa.list_(pa.int64()),
+    "member_size": pa.list_(pa.int32()),
+    "member_crc": pa.list_(pa.uint32()),
+}
+_ROW_GROUP = 16384
+
+
+def feature_column(feature: Feature) -> str | None:
+    """The column with an inline feature's values, or with a stored feature list's step lengths."""
+    if feature.storage == "inline":
+        return f"value_{feature.stem}"
+    return None if feature.steps is None else f"steps_{feature.stem}"
+
+
+def index_schema(features: Sequence[Feature]) -> pa.Schema:
+    columns = {**SAMPLE_COLUMNS, **MEMBER_COLUMNS}
+    for feature in features:
+        if name := feature_column(feature):
+            inline = feature.storage == "inline"
+            columns[name] = _value_type(feature) if inline else pa.list_(pa.int32())
+    return pa.schema(columns)
+
+
+def _value_type(feature: Feature) -> pa.DataType:
+    if feature.content == "number":
+        kind = pa.from_numpy_dtype(feature.dtype)
+    else:
+        kind = pa.string() if feature.content == "text" else pa.binary()
+    for _ in feature.list_axes:
+        kind = pa.list_(kind)
+    return kind
+
+
+def index_bytes(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        table,
+        sink,
+        row_group_size=_ROW_GROUP,
+        compression="zstd",
+        write_statistics=False,
+        write_page_checksum=True,
+    )
+    return bytes(sink.getvalue())
+
+
+def read_index_table(store: Store, shard: Shard, columns: Sequence[str]) -> pa.Table:
+    """Some columns of an index. It holds the labels, so it is checked like the tar."""
+    url = store.url(shard.index.path)
+    data = store.read(shard.index.path)
+    check_size(url, len(data), shard.index.size)
+    if google_crc32c.value(data) != shard.index.crc32c:
+        raise damaged(url, "its checksum differs from the manifest's")
+    try:
+        file = pq.ParquetFile(pa.BufferReader(data))
+        table = file.read(columns, use_threads=False).select(columns)
+    except (pa.ArrowException, KeyError, OSError) as error:
+        raise damaged(url, f"it is not this dataset's index ({error})") from None
+    if table.num_rows != shard.samples:
+        raise damaged(url, f"it has {table.num_rows} rows, and the manifest says {shard.samples}")
+    return table
+
+
+@dataclass(frozen=True)
+class ShardIndex:
+    """An index laid out for reading. The member arrays are in the tar's order."""
+
+    #: The labels and the features' columns.
+    values: pa.Table
+    #: Sample i has members first[i] to first[i + 1].
+    first: NDArray[Any]
+    feature: NDArray[np.int16]
+    size: NDArray[np.int32]
+    #: Member m, with header and padding, fills bytes edge[m] to edge[m + 1] ...
+    edge: NDArray[np.int64]
+    #: ... and crc[m] is the CRC32C of all the bytes before edge[m].
+    crc: NDArray[np.uint32]
+
+    @property
+    def nbytes(self) -> int:
+        arrays = (self.values, self.first, self.feature, self.size, self.edge, self.crc)
+        return sum(array.nbytes for array in arrays)
+
+
+def read_index(store: Store, shard: Shard, features: Sequence[Feature]) -> ShardIndex:
+    values = ["label", *filter(None, map(feature_column, features))]
+    table = read_index_table(store, shard, [*values, *MEMBER_COLUMNS])
+    lists = [table[name].combine_chunks() for name in MEMBER_COLUMNS]
+    feature, offset, size, crc = (column.flatten().to_numpy() for column in lists)
+    edge = np.concatenate([[0], offset + padded(size.astype(np.int64))])
+    # Reads trust these numbers to stay inside the mapped file.
+    tiled = (size >= 0).all() and np.array_equal(edge[:-1] + BLOCK, offset)
+    if not tiled or edge[-1] + len(END) != shard.tar.size:
+        raise damaged(store.url(shard.index.path), f"it does not describe {shard.tar.path}")
+    return ShardIndex(
+        values=table.select(values).combine_chunks(),
+        first=lists[0].offsets.to_numpy(),
+        feature=feature,
+        size=size,
+        edge=edge,
+        crc=np.concatenate([np.zeros(1, np.uint32), crc]),
+    )
