@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tarfold.convert.protos import SequenceExample, parse_exactly
+from tarfold.convert.protos import Features, SequenceExample, parse_exactly
 
 #: The most values in one list, which keeps every member under 2 GB.
 MAX_LIST = 250_000_000
@@ -42,6 +42,8 @@ def parse_record(data: bytes, *, checked: bool = False) -> Record | None:
         return None
     features = message.context.feature
     record = {(name, False): _value(name, features[name]) for name in features}
+    if not checked and any(_is_wrapped(name) for name in features if name[:1] == "\n"):
+        return None
     if message.HasField("feature_lists"):
         for name, steps in message.feature_lists.feature_list.items():
             record[name, True] = _join_steps(name, [_value(name, step) for step in steps.feature])
@@ -51,6 +53,12 @@ def parse_record(data: bytes, *, checked: bool = False) -> Record | None:
 def is_present(value: Value) -> bool:
     """A feature with no type is absent. A feature list is there even when it has no steps."""
     return value.type is not None or value.steps is not None
+
+
+def _is_wrapped(name: str) -> bool:
+    """In a message that holds Examples, each one's features parse as the name of a feature."""
+    inner = parse_exactly(Features, name.encode())
+    return inner is not None and any(one.WhichOneof("kind") for one in inner.feature.values())
 
 
 def _value(name: str, feature: Any) -> Value:

@@ -207,7 +207,8 @@ def _draft(scans: Sequence[Scan], schema: Schema, labels: Labels, options: Optio
 def _fold_warnings(labels: Labels, strata: Ints, options: Options) -> Iterator[str]:
     counts = np.bincount(strata[strata != UNLABELLED])
     if absent := len(strata) - int(counts.sum()):
-        yield f"{absent:,} records have no {options.label!r}, so they are in no fold"
+        have = "record has" if absent == 1 else "records have"
+        yield f"{absent:,} {have} no {options.label!r}: kept apart from the folds, as unlabelled"
     if counts.sum() < options.folds:
         yield f"only {counts.sum()} samples for {options.folds} folds, so some folds are empty"
     elif len(rare := np.flatnonzero((counts > 0) & (counts < options.folds))):

@@ -77,7 +77,9 @@ def _classes(*names: str) -> list[Any]:
     return [message_factory.GetMessageClass(descriptor) for descriptor in found]
 
 
-SequenceExample, Tensor, Unknown = _classes("SequenceExample", "Tensor", "Unknown")
+Features, SequenceExample, Tensor, Unknown = _classes(
+    "Features", "SequenceExample", "Tensor", "Unknown"
+)
 
 
 def parse_exactly(kind: Any, data: bytes) -> Any:

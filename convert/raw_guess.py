@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -98,17 +99,20 @@ def _sibling_shapes(name: str, record: Record) -> Iterator[tuple[tuple[int, ...]
 def _value_width(sample: bytes, unit: int) -> int:
     """Bytes per value: the period with which the bytes' distribution repeats."""
     words = np.frombuffer(sample, np.uint8, len(sample) // 8 * 8).reshape(-1, 8)
-    words = words[words.any(axis=1)]
-    if not len(words):
-        return 1
-    shares = np.stack([np.bincount(lane, minlength=256) for lane in words.T]) / len(words)
-    # Two lanes differ if their distributions do by more than chance allows at this many words.
-    totals = shares.cumsum(axis=1)
-    chance = 0.05 + 2.3 / math.sqrt(len(words))
-    width = next((n for n in (1, 2, 4) if np.abs(totals[n:] - totals[:-n]).max() < chance), 8)
+    counts = np.stack([np.bincount(lane, minlength=256) for lane in words.T])
+    # In sparse data the zeros would hide all else, so the other bytes are also compared alone.
+    width = next((n for n in (1, 2, 4) if _repeats(counts, n) and _repeats(counts[:, 1:], n)), 8)
     width = math.gcd(width, unit)
     # RGBA pixels repeat every four bytes too, but make no sensible wider number.
     return width if width < 4 or _is_float(sample, width) or _is_small(sample, width) else 1
+
+
+def _repeats(counts: np.ndarray[Any, Any], period: int) -> bool:
+    """Whether histograms `period` apart differ by no more than chance allows at their sizes."""
+    sizes = np.maximum(counts.sum(axis=1), 1)
+    shares = counts.cumsum(axis=1) / sizes[:, None]
+    distance = np.abs(shares[period:] - shares[:-period]).max(axis=1)
+    return bool((distance < 0.05 + 1.7 * np.sqrt(1 / sizes[period:] + 1 / sizes[:-period])).all())
 
 
 def _dtype(sample: bytes, width: int) -> str:

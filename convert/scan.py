@@ -90,7 +90,7 @@ def scan_file(
             sums.add(run)
             advance(file.tell() - done)
             done = file.tell()
-        complete = next(records, None) is None
+        complete = _is_exhausted(records)
     if complete:
         advance(source.size - done)
     return Scan(
@@ -151,6 +151,13 @@ def read_records(file: BinaryIO, source: SourceFile, lost: list[Loss] | None) ->
     # A whole file of another kind is a mistake in the command, not damage to pass over.
     if refusal and not any_example:
         raise refusal
+
+
+def _is_exhausted(records: Iterator[Parsed]) -> bool:
+    try:
+        return next(records, None) is None
+    except DataError:  # in a record past the limit, which nobody asked for
+        return False
 
 
 def _open_spill(path: str) -> BinaryIO:

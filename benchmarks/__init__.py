@@ -1,0 +1,1 @@
+"""Speed measurements. `python -m benchmarks.run` runs them all."""

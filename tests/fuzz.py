@@ -1,0 +1,115 @@
+"""Coverage-guided fuzzing of the parsers, with atheris: `make fuzz`.
+
+Any input may be refused with a TarfoldError. Any other exception is a finding, and so is a record
+that converts but does not load as `read_tfrecords` gives it. Findings become tests in
+`convert/test_fuzz_findings.py`.
+"""
+
+import io
+import logging
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import atheris
+import numpy as np
+import soundfile
+
+with atheris.instrument_imports(include=["tarfold"]):
+    from tarfold.convert import read_tfrecords
+    from tarfold.convert.options import Options, parse_size
+    from tarfold.convert.output import open_output
+    from tarfold.convert.plan import make_plan
+    from tarfold.convert.progress import Progress
+    from tarfold.convert.protos import Tensor
+    from tarfold.convert.scan import scan_file
+    from tarfold.convert.sources import find_sources
+    from tarfold.convert.specs import parse_spec
+    from tarfold.convert.survey import survey
+    from tarfold.convert.tfrecord import RecordReader, detect_compression
+    from tarfold.convert.write import write_shard
+    from tarfold.loader import Dataset, Loader, TarfoldError
+    from tarfold.shards import DecodeError
+
+from support import Steps, assert_same, encode, pixels, serialize, tfrecord_bytes, write_records
+
+
+def framing(data, folder):
+    for _ in RecordReader(io.BytesIO(data), "fuzz", detect_compression(data[:12]), []):
+        pass
+
+
+def option_text(data, folder):
+    text = data.decode("utf-8", "replace")
+    try:
+        parse_spec("name", text)
+    finally:
+        Options(shard_size=parse_size(text))
+
+
+def record(data, folder):
+    """Framed with right checksums, which the fuzzer would never hit on."""
+    source = write_records(folder / "in", [data])
+    sources, options = find_sources(source), Options(folds=1)
+    survey(sources, {}, None, False, Progress())
+    plan = make_plan([scan_file(sources.files[0], options.for_scan)], options)
+    with open_output(str(folder / "out"), False) as output:
+        output.commit(plan, [write_shard(shard, plan.layout, output) for shard in plan.shards])
+    try:
+        [wanted], sample = read_tfrecords(source), Dataset(folder / "out", decode=False)[0]
+        assert_same({name: sample[name] for name in wanted}, wanted)
+        ds = Dataset(folder / "out")
+        if all(np.prod(feature.item_shape) < 2**22 for feature in ds.features.values()):
+            list(Loader(ds, 2, image_size=(4, 4), on_error="mask", threads=0))
+            ds[0]
+    except DecodeError:
+        pass
+    except TarfoldError as error:
+        raise AssertionError("it converted, but does not load") from error
+
+
+def item(data, folder):
+    record(serialize({"item": data}), folder)
+
+
+TARGETS = [framing, option_text, record, item]
+
+
+def seeds():
+    records = [{"a": [1, -2], "b": 0.5, "c": None}, {"s": Steps([["x"], None]), "w": np.ones(17)}]
+    for compression in ("none", "gzip", "zlib"):
+        yield framing, tfrecord_bytes(records, compression)
+    yield from ((option_text, text) for text in (b"float64[3,-1]", b"1.5GiB"))
+    yield from ((record, serialize(one)) for one in records)
+    yield record, serialize({"raw": b"\xff" * 24, "height": 2, "width": 3, "shape": [6]})
+    for format in ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF"):
+        yield item, encode(pixels(3, 2), format)
+    yield item, encode(np.ones((2, 2), np.uint16))
+    for format in ("WAV", "FLAC"):
+        soundfile.write(file := io.BytesIO(), np.zeros(8), 8000, format=format)
+        yield item, file.getvalue()
+    for values in ({"float_val": [1.0]}, {"tensor_content": bytes(8)}):
+        tensor = Tensor(dtype=1, tensor_shape={"dim": [{"size": 2}]}, **values)
+        yield item, tensor.SerializeToString()
+
+
+def run_one(data):
+    if data:
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                TARGETS[data[0] % len(TARGETS)](data[1:], Path(folder))
+            except TarfoldError:
+                return
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    logging.disable()
+    corpus = Path("build/fuzz")
+    corpus.mkdir(parents=True, exist_ok=True)
+    for number, (target, data) in enumerate(seeds()):
+        (corpus / f"seed-{number}").write_bytes(bytes([TARGETS.index(target)]) + data)
+    limits = ["-timeout=20", "-rss_limit_mb=3000", "-artifact_prefix=build/"]
+    atheris.Setup([sys.argv[0], *limits, *sys.argv[1:], str(corpus)], run_one)
+    atheris.Fuzz()

@@ -1,0 +1,160 @@
+"""Making records and datasets for tests, and running programs."""
+
+import gzip
+import io
+import os
+import subprocess
+import sys
+import textwrap
+import warnings
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from tarfold.beam_jobs import convert
+from tarfold.convert.protos import SequenceExample
+from tarfold.convert.tfrecord import frame
+from tarfold.loader import Dataset
+
+
+@dataclass
+class Steps:
+    """Marks a value as a feature list."""
+
+    steps: list
+
+
+def serialize(record):
+    """None is a feature with no type. An empty array gives its type; [] is an empty bytes list."""
+    if isinstance(record, bytes):
+        return record
+    message = SequenceExample()
+    for name, value in record.items():
+        if isinstance(value, Steps):
+            steps = message.feature_lists.feature_list[name].feature
+            for step in value.steps:
+                _fill(steps.add(), step)
+        else:
+            _fill(message.context.feature[name], value)
+    return message.SerializeToString(deterministic=True)
+
+
+def _fill(feature, value):
+    if value is None:
+        return
+    items = value if isinstance(value, list | np.ndarray) else [value]
+    if isinstance(items, list) and all(isinstance(item, str | bytes) for item in items):
+        holder = feature.bytes_list
+        items = [item.encode() if isinstance(item, str) else item for item in items]
+    else:
+        array = np.asarray(items)
+        holder = feature.float_list if array.dtype.kind == "f" else feature.int64_list
+        items = array.tolist()
+    holder.SetInParent()
+    holder.value.extend(items)
+
+
+def tfrecord_bytes(records, compression="none"):
+    data = b"".join(frame(serialize(record)) for record in records)
+    return {"none": bytes, "gzip": gzip.compress, "zlib": zlib.compress}[compression](data)
+
+
+def write_records(path, records, compression="none"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(tfrecord_bytes(records, compression))
+    return path
+
+
+def numbered_records(count, first=0):
+    return [{"n": n, "label": n % 10, "x": np.arange(24) + n} for n in range(first, first + count)]
+
+
+def convert_quietly(*args, **options):
+    """Returns the warnings, as one text."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        convert(*args, **options)
+    return "\n".join(str(one.message) for one in caught if one.category is UserWarning)
+
+
+def make_dataset(folder, records, decode=True, **options):
+    convert_quietly(write_records(folder / "in.tfrec", records), folder / "out", **options)
+    return Dataset(folder / "out", decode)
+
+
+def in_source_order(ds):
+    """A view in the order of the files and their records."""
+    from tarfold.shards.index import read_index_table
+
+    reader = ds._reader
+    tables = [
+        read_index_table(reader.store, s, ["source", "record"]) for s in reader.manifest.shards
+    ]
+    places = [place for t in tables for place in zip(*t.to_pydict().values(), strict=True)]
+    return ds.select(sorted(range(len(ds)), key=places.__getitem__))
+
+
+def own_features(sample):
+    return {key: value for key, value in sample.items() if key not in ("__index__", "__label__")}
+
+
+def assert_same(actual, expected, where="value"):
+    """Equal in type and shape too, and bit for bit apart from NaN's payload."""
+    assert type(actual) is type(expected), where
+    if isinstance(expected, dict):
+        assert actual.keys() == expected.keys(), where
+        for key in expected:
+            assert_same(actual[key], expected[key], f"{where}[{key!r}]")
+    elif isinstance(expected, list):
+        assert len(actual) == len(expected), where
+        for at, pair in enumerate(zip(actual, expected, strict=True)):
+            assert_same(*pair, f"{where}[{at}]")
+    elif isinstance(expected, str | bytes | int | None):
+        assert actual == expected, where
+    else:
+        actual, expected = np.asarray(actual), np.asarray(expected)
+        np.testing.assert_array_equal(actual, expected, where, strict=True)
+        if expected.dtype.kind == "f":
+            assert (np.signbit(actual) == np.signbit(expected))[~np.isnan(expected)].all(), where
+
+
+def pixels(height=32, width=32, channels=3, seed=0):
+    """A smooth picture, which survives JPEG and resizing about unchanged."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (channels, 4, 4), np.uint8)
+    return np.dstack([Image.fromarray(plane).resize((width, height)) for plane in coarse])
+
+
+def encode(image, format="PNG", mode=None, **options):
+    if isinstance(image, np.ndarray):
+        image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
+    file = io.BytesIO()
+    (image.convert(mode) if mode else image).save(file, format, **options)
+    return file.getvalue()
+
+
+def pillow_pixels(data, mode="RGB"):
+    return np.atleast_3d(np.asarray(Image.open(io.BytesIO(data)).convert(mode)))
+
+
+def tree(folder):
+    """Every file below a folder, with its bytes."""
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+def run_python(code, *args, without=(), env=None, cwd=None):
+    """Run a program in which the packages `without` cannot be imported. Returns its output."""
+    blocker = f"import sys\nsys.modules.update(dict.fromkeys({tuple(without)!r}))\n"
+    program = blocker + textwrap.dedent(code)
+    done = subprocess.run(
+        [sys.executable, "-c", program, *map(str, args)],
+        capture_output=True,
+        text=True,
+        timeout=300,
+        env={**os.environ, **(env or {})},
+        cwd=cwd,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
