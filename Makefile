@@ -26,7 +26,8 @@ bench: setup
 	$(BIN)/python -m benchmarks.run
 
 fuzz: setup
-	$(BIN)/python tests/fuzz.py -max_total_time=300
+	$(BIN)/python tests/fuzz.py parsers -max_total_time=300
+	$(BIN)/python tests/fuzz.py whole -max_total_time=300
 
 pin: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -1,6 +1,7 @@
 """From raw samples to one batch of tensors, through the user's transforms."""
 
 import inspect
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from tarfold.loader.forms import Form
 from tarfold.loader.gather import can_gather, gather
 from tarfold.loader.raw import RawSamples
 from tarfold.shards.errors import DecodeError, UsageError, explain
-from tarfold.shards.hashing import derive
+from tarfold.shards.hashing import Ints, derive
 from tarfold.shards.schema import INDEX, LABEL, MASK
 
 Batch = dict[str, Any]
@@ -26,6 +27,7 @@ _T = TypeVar("_T")
 
 #: Samples per task of a decoding thread: enough to be worth a task, few enough to share out evenly.
 _CHUNK = 8
+_TASK_BYTES = 6 * 2**20
 # Keys of the generators, apart from those of the order.
 _SAMPLE_RNG, _BATCH_RNG = 100, 101
 
@@ -61,19 +63,19 @@ class Transform:
 
 
 @dataclass(frozen=True)
-class Step:
-    """One rank's batch: samples `start` to `stop` of `raw`."""
+class Task:
+    """One or more consecutive steps of one rank: samples `start` to `stop` of `raw`."""
 
     raw: RawSamples
     start: int
     stop: int
-    #: How many of them count; the rest pad the last batch.
-    real: int
     epoch: int
-    number: int
+    steps: range
     rank: int
-    #: The first sample's place in the epoch's global order.
-    place: int
+    #: [step, column]: each sample's place in the epoch's global order.
+    places: Ints
+    #: Places from here on pad the last batch.
+    samples: int
 
 
 class Built(NamedTuple):
@@ -93,69 +95,86 @@ class Batcher:
     batch_transform: Transform | None
     buffers: BufferPool = field(default_factory=BufferPool)
 
-    def build(self, step: Step, pool: Executor) -> Built:
+    def steps_per_task(self, batch_size: int, stored_bytes: int) -> int:
+        """Small batches are made several at a time, since each NumPy call gives up the GIL."""
+        forms = self.forms.values()
+        if self.transform or self.batch_transform:
+            return 1
+        if any(form.feature and self.decoder.is_decoded_media(form.feature) for form in forms):
+            return 1
+        size = sum(math.prod(f.shape) * np.dtype(f.dtype).itemsize for f in forms if f.dtype)
+        return max(_TASK_BYTES // (batch_size * max(size, stored_bytes)), 1)
+
+    def build(self, task: Task, pool: Executor) -> list[Built]:
         """Work per sample goes to `pool`; the rest is done in this thread."""
         failures: Failures = {} if self.mask_errors else None
-        rows = step.raw.rows[step.start : step.stop]
         entries: dict[str, Any] = {}
         if self.has_label:
-            entries[LABEL] = step.raw.labels[step.start : step.stop].copy()
+            entries[LABEL] = task.raw.labels[task.start : task.stop].copy()
         if self.transform:
-            entries.update(self._transformed(step, pool, failures))
+            entries.update(self._transformed(task, pool, failures))
         else:
             for form in self.forms.values():
-                entries.update(self._feature(form, step, pool, failures))
-        mask = np.arange(len(rows)) < step.real
-        errors = [error for at, error in sorted((failures or {}).items()) if mask[at - step.start]]
-        if failures:
-            mask[np.array(list(failures)) - step.start] = False
-        entries.update({INDEX: rows.copy(), MASK: mask})
+                entries.update(self._feature(form, task, pool, failures))
+        entries[INDEX] = task.raw.rows[task.start : task.stop].copy()
+        entries[MASK] = mask = task.places.ravel() < task.samples
+        size = task.places.shape[1]
+        errors: list[list[DecodeError]] = [[] for _ in task.steps]
+        for at, error in sorted((failures or {}).items()):
+            if mask[at - task.start]:
+                mask[at - task.start] = False
+                errors[(at - task.start) // size].append(error)
+        return [
+            Built(self._finish(entries, slice(n * size, (n + 1) * size), task, step), errors[n])
+            for n, step in enumerate(task.steps)
+        ]
+
+    def _finish(self, entries: dict[str, Any], part: slice, task: Task, step: int) -> Batch:
         batch = {
-            key: torch.from_numpy(entry) if isinstance(entry, np.ndarray) else entry
+            key: torch.from_numpy(entry[part]) if isinstance(entry, np.ndarray) else entry[part]
             for key, entry in entries.items()
         }
-        if self.batch_transform:
-            own = {key: batch[key] for key in (LABEL, INDEX, MASK) if key in batch}
-            seed = self.seed, step.epoch, _BATCH_RNG, step.number, step.rank
-            batch = {**own, **self.batch_transform(batch, *seed)}
-        return Built(batch, errors)
+        if not self.batch_transform:
+            return batch
+        own = {key: batch[key] for key in (LABEL, INDEX, MASK) if key in batch}
+        return own | self.batch_transform(batch, self.seed, task.epoch, _BATCH_RNG, step, task.rank)
 
-    def _feature(self, form: Form, step: Step, pool: Executor, failures: Failures) -> Batch:
+    def _feature(self, form: Form, task: Task, pool: Executor, failures: Failures) -> Batch:
         feature = form.feature
         assert feature is not None
         if can_gather(form):
-            return gather(form, step.raw, step.start, step.stop)
+            return gather(form, task.raw, task.start, task.stop)
         if form.is_image and not feature.list_axes:
-            return self._images(form, step, pool, failures)
-        decode = partial(self.decoder.values, feature, step.raw, failures=failures)
+            return self._images(form, task, pool, failures)
+        decode = partial(self.decoder.values, feature, task.raw, failures=failures)
         if self.decoder.is_decoded_media(feature):
-            values = list(_in_chunks(pool, decode, step))
+            values = list(_in_chunks(pool, decode, task))
         else:
-            values = decode(step.start, step.stop)
-        return collate(form, values, step.raw.rows[step.start : step.stop], self.buffers)
+            values = decode(task.start, task.stop)
+        return collate(form, values, task.raw.rows[task.start : task.stop], self.buffers)
 
-    def _images(self, form: Form, step: Step, pool: Executor, failures: Failures) -> Batch:
+    def _images(self, form: Form, task: Task, pool: Executor, failures: Failures) -> Batch:
         """Decode straight into the batch."""
-        feature, raw = form.feature, step.raw
+        feature, raw = form.feature, task.raw
         assert feature is not None
-        out = self.buffers.empty((step.stop - step.start, *form.shape), feature.dtype or "")
+        out = self.buffers.empty((task.stop - task.start, *form.shape), feature.dtype or "")
 
         def decode(start: int, stop: int) -> Sequence[None]:
             for at, members in enumerate(raw.members[feature.name].data(start, stop), start):
                 if members:
-                    self.decoder.item(feature, members[0], raw, at, failures, out[at - step.start])
+                    self.decoder.item(feature, members[0], raw, at, failures, out[at - task.start])
                 else:
-                    out[at - step.start] = 0
+                    out[at - task.start] = 0
             return ()
 
-        list(_in_chunks(pool, decode, step))
+        list(_in_chunks(pool, decode, task))
         entries = {form.key: channels_first(form, out)}
         if form.present_key:
-            entries[form.present_key] = is_present(feature, raw, step.start, step.stop)
+            entries[form.present_key] = is_present(feature, raw, task.start, task.stop)
         return entries
 
-    def _transformed(self, step: Step, pool: Executor, failures: Failures) -> Batch:
-        samples = list(_in_chunks(pool, partial(self._transform_run, step, failures), step))
+    def _transformed(self, task: Task, pool: Executor, failures: Failures) -> Batch:
+        samples = list(_in_chunks(pool, partial(self._transform_run, task, failures), task))
         keys = dict.fromkeys(chain.from_iterable(samples))
         # An optional feature keeps its place in a batch in which no sample has it.
         keys.update({form.key: None for form in self.forms.values() if form.present_key})
@@ -167,7 +186,7 @@ class Batcher:
                         found=", ".join(map(str, keys)),
                     )
                 )
-        rows, entries = step.raw.rows[step.start : step.stop], {}
+        rows, entries = task.raw.rows[task.start : task.stop], {}
         for key in keys:
             if key not in (INDEX, MASK):
                 values = [sample.get(key) for sample in samples]
@@ -176,22 +195,22 @@ class Batcher:
                 )
         return entries
 
-    def _transform_run(self, step: Step, failures: Failures, start: int, stop: int) -> list[Batch]:
+    def _transform_run(self, task: Task, failures: Failures, start: int, stop: int) -> list[Batch]:
         assert self.transform is not None
         columns = {
-            key: self.decoder.values(form.feature, step.raw, start, stop, failures)
+            key: self.decoder.values(form.feature, task.raw, start, stop, failures)
             for key, form in self.forms.items()
             if form.feature
         }
-        columns[INDEX] = step.raw.rows[start:stop].tolist()
+        columns[INDEX] = task.raw.rows[start:stop].tolist()
         if self.has_label:
-            columns[LABEL] = step.raw.labels[start:stop].tolist()
+            columns[LABEL] = task.raw.labels[start:stop].tolist()
         samples = []
         for at in range(stop - start):
             sample = {key: values[at] for key, values in columns.items() if values[at] is not None}
-            place = step.place + start - step.start + at
+            place = int(task.places.flat[start - task.start + at])
             try:
-                samples.append(self.transform(sample, self.seed, step.epoch, _SAMPLE_RNG, place))
+                samples.append(self.transform(sample, self.seed, task.epoch, _SAMPLE_RNG, place))
             except Exception as error:
                 error.add_note(f"in the transform of sample {columns[INDEX][at]}")
                 raise
@@ -199,7 +218,7 @@ class Batcher:
 
 
 def _in_chunks(
-    pool: Executor, work: Callable[[int, int], Iterable[_T]], step: Step
+    pool: Executor, work: Callable[[int, int], Iterable[_T]], task: Task
 ) -> Iterator[_T]:
-    starts = range(step.start, step.stop, _CHUNK)
-    return chain.from_iterable(pool.map(work, starts, [*starts[1:], step.stop]))
+    starts = range(task.start, task.stop, _CHUNK)
+    return chain.from_iterable(pool.map(work, starts, [*starts[1:], task.stop]))

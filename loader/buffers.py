@@ -16,6 +16,15 @@ _WORTH_KEEPING = 2**20
 _MOST_KEPT = 4
 
 
+def keep_freed_arrays() -> None:
+    """Spare the arrays that the pool never sees, such as a transform's, their page faults too.
+
+    glibc hands freed memory back to the system unless it has seen a larger block freed, of up to
+    32 MB. So free one. It is never touched, and other allocators take no notice.
+    """
+    np.empty(31 * 2**20, np.uint8)
+
+
 class BufferPool:
     def __init__(self) -> None:
         self._free: dict[int, deque[NDArray[np.uint8]]] = defaultdict(

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from itertools import chain, groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import google_crc32c
@@ -86,7 +88,7 @@ class Reader:
             tables.append(_rows_of(index.values.select(names), local))
         table = pa.concat_tables(tables).combine_chunks().take(order)
         columns = {name: table[name].combine_chunks() for name in names}
-        buffers = list(pool.map(self._read, ranges))
+        buffers = self._read_all(ranges, pool)
 
         joined = _Found(*map(np.concatenate, zip(*found, strict=True)))
         groups: dict[str | None, Any] = {name: joined.feature == n for name, n in stored.items()}
@@ -117,15 +119,25 @@ class Reader:
     def _read_index(self, shard: int) -> ShardIndex:
         return read_index(self.store, self.manifest.shards[shard], self.manifest.features)
 
-    def _read(self, wanted: _Range) -> pa.Buffer:
-        file = self.manifest.shards[wanted.shard].tar
-        data = self.store.read_range(file.path, wanted.start, wanted.stop, file.size)
-        if google_crc32c.extend(wanted.crc_before, memoryview(data)) != wanted.crc_after:
-            raise damaged(
-                self.store.url(file.path),
-                f"bytes {wanted.start:,} to {wanted.stop:,} do not match their checksum",
-            )
-        return data
+    def _read_all(self, ranges: list[_Range], pool: Executor) -> list[pa.Buffer]:
+        # A task per range would spend more time handing the GIL over than reading short ones.
+        size = max(-(-len(ranges) // self.store.concurrency), 1)
+        shares = (ranges[at : at + size] for at in range(0, len(ranges), size))
+        return list(chain.from_iterable(pool.map(self._read, shares)))
+
+    def _read(self, ranges: list[_Range]) -> list[pa.Buffer]:
+        buffers = []
+        for shard, group in groupby(ranges, attrgetter("shard")):
+            file, wanted = self.manifest.shards[shard].tar, list(group)
+            parts = self.store.read_ranges(file.path, [(r.start, r.stop) for r in wanted], file.size)
+            for part, (_, start, stop, before, after) in zip(parts, wanted, strict=True):
+                if google_crc32c.extend(before, memoryview(part)) != after:
+                    raise damaged(
+                        self.store.url(file.path),
+                        f"bytes {start:,} to {stop:,} do not match their checksum",
+                    )
+            buffers += parts
+        return buffers
 
 
 def _locate(

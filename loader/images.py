@@ -141,7 +141,9 @@ def _bilinear(pixels: NDArray[Any], size: Size) -> NDArray[Any]:
     import torch
 
     work = pixels.dtype if pixels.dtype == np.uint8 else np.result_type(pixels.dtype, np.float32)
-    source = torch.from_numpy(np.require(pixels, work, ["C", "W"])[None].transpose(0, 3, 1, 2))
+    # With [None] for the reshape, torch would miss that the channels are last, and transpose twice.
+    batch = np.require(pixels, work, ["C", "W"]).reshape(1, *pixels.shape)
+    source = torch.from_numpy(batch.transpose(0, 3, 1, 2))
     result = torch.nn.functional.interpolate(source, size, mode="bilinear", antialias=True)
     resized: NDArray[Any] = result.numpy()[0].transpose(1, 2, 0)
     if work != pixels.dtype and pixels.dtype.kind in "iu":

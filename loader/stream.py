@@ -3,15 +3,17 @@
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
+from itertools import chain
 
-from tarfold.loader.batch import Batch, Batcher, Built, Step
+from tarfold.loader.batch import Batch, Batcher, Built, Task
+from tarfold.loader.buffers import keep_freed_arrays
 from tarfold.loader.fetch import Reader
 from tarfold.loader.order import Order
 from tarfold.loader.prefetch import ahead, thread_pools
 from tarfold.loader.raw import RawSamples
 from tarfold.loader.view import View
 
-#: Batches in the making. Decoding is shared out by sample, so a few keep many threads busy.
+#: Tasks under way. Decoding is shared out by sample, so a few keep many threads busy.
 _LEAST_AHEAD, _MOST_AHEAD = 3, 8
 
 
@@ -29,41 +31,48 @@ class Stream:
 
     def batches(self, epochs: Iterable[int]) -> Generator[Built, None, None]:
         """An error in any stage is raised here, in its turn. Closing this stops every thread."""
+        keep_freed_arrays()
         on = bool(self.threads)
         depth = min(max(self.threads, _LEAST_AHEAD), _MOST_AHEAD) * on
+        size = self.batcher.steps_per_task(self.batch_size, self.order.tape.sample_bytes)
         with thread_pools(
-            read=max(self.reader.store.concurrency, min(self.threads, _MOST_AHEAD)) * on,
+            read=self.reader.store.concurrency * on,
             fetch=on,
             decode=self.threads,
             build=min(self.threads, depth),
         ) as (read, fetch, decode, build):
             windows = (
-                (epoch, steps, fetch.submit(self._fetch, epoch, steps, read))
+                (epoch, window, fetch.submit(self._fetch, epoch, window, read))
                 for epoch in epochs
-                for steps in self.order.windows()
+                for window in self.order.windows()
             )
 
-            def submit_steps() -> Iterator[Future[Built]]:
-                for epoch, steps, raw in ahead(windows, on):
-                    for number in steps:
-                        yield build.submit(self._build, epoch, steps, number, raw, decode)
+            def submit_tasks() -> Iterator[Future[list[Built]]]:
+                for epoch, window, raw in ahead(windows, on):
+                    for at in range(0, len(window), size):
+                        steps = window[at : at + size]
+                        yield build.submit(self._build, epoch, steps, raw, at, decode)
 
-            yield from map(Future.result, ahead(submit_steps(), depth))
+            yield from chain.from_iterable(map(Future.result, ahead(submit_tasks(), depth)))
 
-    def _fetch(self, epoch: int, steps: range, pool: Executor) -> RawSamples:
-        columns = range(self.rank * self.batch_size, (self.rank + 1) * self.batch_size)
-        rows = self.view.rows(self.order.positions(epoch, steps, columns).ravel())
+    @property
+    def _columns(self) -> range:
+        return range(self.rank * self.batch_size, (self.rank + 1) * self.batch_size)
+
+    def _fetch(self, epoch: int, window: range, pool: Executor) -> RawSamples:
+        rows = self.view.rows(self.order.positions(epoch, window, self._columns).ravel())
         features = [form.feature for form in self.batcher.forms.values() if form.feature]
         return self.reader.fetch(rows, features, pool)
 
     def _build(
-        self, epoch: int, steps: range, number: int, raw: Future[RawSamples], pool: Executor
-    ) -> Built:
-        start = (number - steps.start) * self.batch_size
-        place = number * self.order.global_batch + self.rank * self.batch_size
-        real = len(self.view) - place
-        step = Step(
-            raw.result(), start, start + self.batch_size, real, epoch, number, self.rank, place
+        self, epoch: int, steps: range, raw: Future[RawSamples], skipped: int, pool: Executor
+    ) -> list[Built]:
+        """`skipped` steps of the window come before these."""
+        start, places = skipped * self.batch_size, self.order.places(steps, self._columns)
+        task = Task(
+            raw.result(), start, start + places.size, epoch, steps, self.rank, places, len(self.view)
         )
-        built = self.batcher.build(step, pool)
-        return built._replace(batch=self.finish(built.batch)) if self.finish else built
+        batches = self.batcher.build(task, pool)
+        if self.finish is None:
+            return batches
+        return [built._replace(batch=self.finish(built.batch)) for built in batches]

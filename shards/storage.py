@@ -1,7 +1,7 @@
 """Reading a dataset's files from a local folder or a bucket, behind one interface."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, ClassVar, Protocol
@@ -13,6 +13,8 @@ from tarfold.shards.errors import DataError, StorageError, UsageError, explain, 
 
 #: Files kept mapped. Mapping a file again costs as much as checking its bytes.
 _MAPPED_FILES = 256
+
+Ranges = Sequence[tuple[int, int]]
 
 
 class MissingFileError(StorageError):
@@ -29,8 +31,8 @@ class Store(Protocol):
     def read(self, path: str) -> bytes:
         """A whole file."""
 
-    def read_range(self, path: str, start: int, stop: int, size: int) -> pa.Buffer:
-        """Part of a file, which must be `size` bytes long."""
+    def read_ranges(self, path: str, ranges: Ranges, size: int) -> list[pa.Buffer]:
+        """Parts of a file, which must be `size` bytes long."""
 
 
 def open_store(url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Store:
@@ -67,7 +69,7 @@ def _missing(url: str) -> MissingFileError:
 class LocalStore:
     """Serves ranges as views of memory-mapped files."""
 
-    concurrency = 2
+    concurrency = 4
 
     def __init__(self, root: str) -> None:
         self._root = root
@@ -83,13 +85,14 @@ class LocalStore:
         with self._errors(path), open(self.url(path), "rb") as file:
             return file.read()
 
-    def read_range(self, path: str, start: int, stop: int, size: int) -> pa.Buffer:
+    def read_ranges(self, path: str, ranges: Ranges, size: int) -> list[pa.Buffer]:
         url = self.url(path)
         with self._errors(path):
             # Touching a mapped page past the end of a cut file would kill the process.
             status = os.stat(url)
             check_size(url, status.st_size, size)
-            return self._mapped(url, status.st_ino, status.st_mtime_ns).slice(start, stop - start)
+            whole = self._mapped(url, status.st_ino, status.st_mtime_ns)
+        return [whole.slice(start, stop - start) for start, stop in ranges]
 
     @contextmanager
     def _errors(self, path: str) -> Iterator[None]:
@@ -129,11 +132,14 @@ class BucketStore:
         with self._request(path) as client:
             return bytes(client.get(path).bytes())
 
-    def read_range(self, path: str, start: int, stop: int, size: int) -> pa.Buffer:
+    def read_ranges(self, path: str, ranges: Ranges, size: int) -> list[pa.Buffer]:
+        parts = []
         with self._request(path) as client:
-            reply = client.get(path, options={"range": (start, stop)})
-            check_size(self.url(path), reply.meta["size"], size)
-            return pa.py_buffer(reply.bytes())
+            for bounds in ranges:
+                reply = client.get(path, options={"range": bounds})
+                check_size(self.url(path), reply.meta["size"], size)
+                parts.append(pa.py_buffer(reply.bytes()))
+        return parts
 
     @contextmanager
     def _request(self, path: str) -> Iterator[Any]:

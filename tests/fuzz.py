@@ -10,6 +10,7 @@ import logging
 import sys
 import tempfile
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import atheris
@@ -18,9 +19,12 @@ import soundfile
 
 with atheris.instrument_imports(include=["tarfold"]):
     from tarfold.convert import read_tfrecords
+    from tarfold.convert.example import BadValueError, parse_record
+    from tarfold.convert.foreign import guess_kind
     from tarfold.convert.options import Options, parse_size
     from tarfold.convert.output import open_output
     from tarfold.convert.plan import make_plan
+    from tarfold.convert.probe import probe
     from tarfold.convert.progress import Progress
     from tarfold.convert.protos import Tensor
     from tarfold.convert.scan import scan_file
@@ -35,12 +39,12 @@ with atheris.instrument_imports(include=["tarfold"]):
 from support import Steps, assert_same, encode, pixels, serialize, tfrecord_bytes, write_records
 
 
-def framing(data, folder):
+def framing(data):
     for _ in RecordReader(io.BytesIO(data), "fuzz", detect_compression(data[:12]), []):
         pass
 
 
-def option_text(data, folder):
+def option_text(data):
     text = data.decode("utf-8", "replace")
     try:
         parse_spec("name", text)
@@ -48,7 +52,18 @@ def option_text(data, folder):
         Options(shard_size=parse_size(text))
 
 
-def record(data, folder):
+def record(data):
+    with suppress(BadValueError):
+        if parse_record(data) is None:
+            guess_kind(data)
+
+
+def item(data):
+    with suppress(BadValueError):
+        probe("item", data)
+
+
+def whole_path(data, folder):
     """Framed with right checksums, which the fuzzer would never hit on."""
     source = write_records(folder / "in", [data])
     sources, options = find_sources(source), Options(folds=1)
@@ -67,10 +82,6 @@ def record(data, folder):
         pass
     except TarfoldError as error:
         raise AssertionError("it converted, but does not load") from error
-
-
-def item(data, folder):
-    record(serialize({"item": data}), folder)
 
 
 TARGETS = [framing, option_text, record, item]
@@ -94,16 +105,21 @@ def seeds():
         yield item, tensor.SerializeToString()
 
 
-def run_one(data):
-    if data:
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                TARGETS[data[0] % len(TARGETS)](data[1:], Path(folder))
-            except TarfoldError:
-                return
+def run_parser(data):
+    with suppress(TarfoldError):
+        TARGETS[data[0] % len(TARGETS) if data else 0](data[1:])
+
+
+def run_whole_path(data):
+    target = TARGETS[data[0] % len(TARGETS) if data else 0]
+    if target in (record, item):
+        with tempfile.TemporaryDirectory() as folder, suppress(TarfoldError):
+            whole_path(data[1:] if target is record else {"item": data[1:]}, Path(folder))
 
 
 if __name__ == "__main__":
+    # The parsers alone run a hundred times as fast, and leave a corpus for the whole path.
+    run_one = {"parsers": run_parser, "whole": run_whole_path}[sys.argv.pop(1)]
     warnings.simplefilter("ignore")
     logging.disable()
     corpus = Path("build/fuzz")

@@ -22,13 +22,13 @@ def ds(numbered):
 @pytest.fixture
 def reads(monkeypatch):
     """(path, bytes) of every ranged read."""
-    seen, read = [], LocalStore.read_range
+    seen, read = [], LocalStore.read_ranges
 
-    def spy(self, path, start, stop, size):
-        seen.append((path, stop - start))
-        return read(self, path, start, stop, size)
+    def spy(self, path, ranges, size):
+        seen.extend((path, stop - start) for start, stop in ranges)
+        return read(self, path, ranges, size)
 
-    monkeypatch.setattr(LocalStore, "read_range", spy)
+    monkeypatch.setattr(LocalStore, "read_ranges", spy)
     return seen
 
 
