@@ -48,7 +48,9 @@ class Inflater:
                     continue
                 self._member = zlib.decompressobj(_WINDOW_BITS[self._compression])
             if piece := self._inflate():
-                self._refuse_a_bomb(len(piece))
+                self.produced += len(piece)
+                if self.produced > max(RATIO_APPLIES_FROM, MAX_RATIO * self.consumed):
+                    raise self.bomb(f"{self.produced:,}, past the limit of {MAX_RATIO} to 1")
                 return piece
         return b""
 
@@ -72,16 +74,14 @@ class Inflater:
             self._input = self._member.unconsumed_tail
         return piece
 
-    def _refuse_a_bomb(self, size: int) -> None:
-        self.produced += size
-        if self.produced > max(RATIO_APPLIES_FROM, MAX_RATIO * self.consumed):
-            raise DataError(
-                explain(
-                    f"{self._name} looks like a decompression bomb: its first {self.consumed:,} "
-                    f"bytes expand to {self.produced:,}, past the limit of {MAX_RATIO} to 1",
-                    fix="if the file is real, decompress it first",
-                )
+    def bomb(self, expansion: str) -> DataError:
+        return DataError(
+            explain(
+                f"{self._name} looks like a decompression bomb: its first {self.consumed:,} "
+                f"bytes expand to {expansion}",
+                fix="if the file is real, decompress it first",
             )
+        )
 
 
 def _salvage(member: Any, data: bytes) -> bytes:

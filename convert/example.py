@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tarfold.convert.protos import Features, SequenceExample, parse_exactly
+from tarfold.convert.protos import Entry, SequenceExample, parse_exactly
 
 #: The most values in one list, which keeps every member under 2 GB.
 MAX_LIST = 250_000_000
@@ -56,9 +56,9 @@ def is_present(value: Value) -> bool:
 
 
 def _is_wrapped(name: str) -> bool:
-    """In a message that holds Examples, each one's features parse as the name of a feature."""
-    inner = parse_exactly(Features, name.encode())
-    return inner is not None and any(one.WhichOneof("kind") for one in inner.feature.values())
+    """In a message that holds Examples, a whole feature of theirs parses as a feature's name."""
+    inner = parse_exactly(Entry, name.encode())
+    return inner is not None and inner.value.WhichOneof("kind") is not None
 
 
 def _value(name: str, feature: Any) -> Value:
@@ -73,7 +73,7 @@ def _value(name: str, feature: Any) -> Value:
     if kind == "bytes_list":
         return Value("bytes", values[:])
     if kind == "int64_list":
-        return Value("int64", np.array(values[:], np.int64))
+        return Value("int64", np.fromiter(values, np.int64, count))
     # Serialized again, the list ends in its floats' own bits, with no Python float in between.
     packed = holder.SerializeToString()
     return Value("float", np.frombuffer(packed, "<f4", count, len(packed) - 4 * count))

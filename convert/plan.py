@@ -51,6 +51,8 @@ class ShardPlan:
     rows: NDArray[Any]
     sources: NDArray[np.int32]
     labels: NDArray[np.int32]
+    #: An estimate of each sample's bytes in the tar.
+    sizes: NDArray[np.float32]
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,8 @@ def make_plan(scans: Sequence[Scan], options: Options) -> Plan:
         strata = labels.positions
     folds = deal_folds(strata, identity, options.folds, options.seed)
 
-    groups = list(_cut(folds, strata, identity, _stored_sizes(schema, rows["size"]), options))
+    sizes = _stored_sizes(schema, rows["size"])
+    groups = list(_cut(folds, strata, identity, sizes, options))
     name = _plan_name(schema, labels, rows, sources, groups)
     shards, first_row = [], 0
     for number, (fold, members) in enumerate(groups):
@@ -98,6 +101,7 @@ def make_plan(scans: Sequence[Scan], options: Options) -> Plan:
                 rows=rows[members],
                 sources=sources[members],
                 labels=labels.positions[members].astype(np.int32),
+                sizes=sizes[members].astype(np.float32),
             )
         )
         first_row += len(members)

@@ -18,6 +18,7 @@ _MESSAGES = {
     "FloatList": ["value 1 float*"],
     "Int64List": ["value 1 int64*"],
     "Feature": ["bytes_list 1 BytesList|", "float_list 2 FloatList|", "int64_list 3 Int64List|"],
+    "Entry": ["key 1 string", "value 2 Feature"],
     "Features": ["feature 1 Feature{}"],
     "FeatureList": ["feature 1 Feature*"],
     "FeatureLists": ["feature_list 1 FeatureList{}"],
@@ -77,9 +78,7 @@ def _classes(*names: str) -> list[Any]:
     return [message_factory.GetMessageClass(descriptor) for descriptor in found]
 
 
-Features, SequenceExample, Tensor, Unknown = _classes(
-    "Features", "SequenceExample", "Tensor", "Unknown"
-)
+Entry, SequenceExample, Tensor, Unknown = _classes("Entry", "SequenceExample", "Tensor", "Unknown")
 
 
 def parse_exactly(kind: Any, data: bytes) -> Any:

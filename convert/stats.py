@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from math import gcd
+from math import gcd, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,9 @@ from tarfold.convert.probe import Kind, Probe, count_values, probe
 from tarfold.convert.specs import Spec, as_arrays
 from tarfold.shards.errors import DataError, explain, feature_flag
 from tarfold.shards.schema import Span
+
+#: Of one feature in one record, as arrays. A member's size must fit in 31 bits.
+MAX_FEATURE_BYTES = 2_000_000_000
 
 _CONTROL = bytes(set(range(32)) - set(b"\t\n\r"))
 #: Longer values are not counted: nobody wants them as a label, and they would fill the memory.
@@ -113,8 +116,12 @@ class FeatureStats:
         self.length = widen(self.length, _span(counts))
         if self.type == "bytes" or (self.spec and self.spec.meaning == "array"):
             for value, place in zip(present, at, strict=True):
+                most = self.size + MAX_FEATURE_BYTES
                 for item in value.items:
                     self._add_item(item, place)
+                    if self.size > most:
+                        limit = f"{self.name!r} is past the limit of {MAX_FEATURE_BYTES:,} bytes"
+                        raise located(BadValueError(limit, feature_flag(self.name, "skip")), place)
         elif typed := [value.items for value in present if value.type]:
             self._add_numbers(np.concatenate(typed))
 
@@ -204,6 +211,8 @@ class FeatureStats:
                 self.groups[None] = Group(1, place, ())
             return
         kind, shape = found
+        if kind.content == "tensor":  # whose values may be listed in short
+            self.size += max(prod(shape) * np.dtype(kind.dtype).itemsize - size, 0)
         self._join((kind, len(shape)), Group(1, place, tuple((n, n) for n in shape)))
         one_channel = kind.content == "image" and (kind.palette or shape[2] == 1)
         if one_channel and kind.format != "jpeg" and len(self.pixel_values) < _DECODED:

@@ -12,12 +12,15 @@ from tarfold.shards.errors import DataError, explain
 from tarfold.shards.manifest import Loss
 
 MAX_RECORD = 2**30
+#: In a compressed file. Only one tiny record, repeated without end, packs tighter.
+MAX_RECORDS_PER_BYTE = 4
 HEADER = 12
 FOOTER = 4
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
 _READ = 2**20
+_DENSITY_CHECKED_EVERY = 250_000
 # A length of at most MAX_RECORD ends in four zeros, and its checksum is as good as never zero.
 _LIKELY_HEADER = re.compile(rb"(?=...[\x00-\x40]\0{4}(?!\0{4})....)", re.DOTALL)
 
@@ -69,6 +72,8 @@ class RecordReader:
     def __iter__(self) -> Iterator[tuple[int, int, bytes]]:
         number = 0
         while self._have(1):
+            if self._inflater and number and not number % _DENSITY_CHECKED_EVERY:
+                self._refuse_a_bomb(self._inflater, number)
             offset = self._dropped + self._at
             length, reason = self._check_length(offset)
             if not reason:
@@ -87,6 +92,11 @@ class RecordReader:
             end = self._dropped + self._at
             lost = self._losses(number, end, self._inflater.fault)
             lost.append(Loss(self._name, number, end, None, None, self._inflater.fault))
+
+    @staticmethod
+    def _refuse_a_bomb(inflater: Inflater, records: int) -> None:
+        if records > MAX_RECORDS_PER_BYTE * inflater.consumed:
+            raise inflater.bomb(f"{records:,} records, over {MAX_RECORDS_PER_BYTE} per byte")
 
     def _losses(self, number: int, offset: int, reason: str) -> list[Loss]:
         """The list to add a loss to. Without one, reading stops here."""

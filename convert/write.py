@@ -35,7 +35,7 @@ def write_shard(
     stream = _TarStream()
     batches = []
     with output.create(plan.tar_path) as file:
-        for run in _runs(plan.rows["size"]):
+        for run in _runs(plan.sizes):
             records = _pull(layout, plan.sources[run], plan.rows[run])
             encoded = list(map(encoder.encode, records, plan.labels[run].tolist()))
             data, members = stream.add(plan.first_row + run.start, [one for one, _ in encoded])
@@ -62,7 +62,7 @@ def write_shard(
 
 
 def _runs(sizes: np.ndarray[Any, Any]) -> Iterator[slice]:
-    ends = np.cumsum(sizes)
+    ends = np.cumsum(sizes, dtype=np.float64)
     start = 0
     while start < len(sizes):
         stop = min(int(np.searchsorted(ends, ends[start] + _RUN_BYTES)) + 1, start + _RUN_RECORDS)

@@ -129,7 +129,9 @@ class Reader:
         buffers = []
         for shard, group in groupby(ranges, attrgetter("shard")):
             file, wanted = self.manifest.shards[shard].tar, list(group)
-            parts = self.store.read_ranges(file.path, [(r.start, r.stop) for r in wanted], file.size)
+            parts = self.store.read_ranges(
+                file.path, [(r.start, r.stop) for r in wanted], file.size
+            )
             for part, (_, start, stop, before, after) in zip(parts, wanted, strict=True):
                 if google_crc32c.extend(before, memoryview(part)) != after:
                     raise damaged(

@@ -70,7 +70,14 @@ class Stream:
         """`skipped` steps of the window come before these."""
         start, places = skipped * self.batch_size, self.order.places(steps, self._columns)
         task = Task(
-            raw.result(), start, start + places.size, epoch, steps, self.rank, places, len(self.view)
+            raw.result(),
+            start,
+            start + places.size,
+            epoch,
+            steps,
+            self.rank,
+            places,
+            len(self.view),
         )
         batches = self.batcher.build(task, pool)
         if self.finish is None:

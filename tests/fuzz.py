@@ -1,8 +1,7 @@
 """Coverage-guided fuzzing of the parsers, with atheris: `make fuzz`.
 
 Any input may be refused with a TarfoldError. Any other exception is a finding, and so is a record
-that converts but does not load as `read_tfrecords` gives it. Findings become tests in
-`convert/test_fuzz_findings.py`.
+that converts but does not load as `read_tfrecords` gives it. Keep each finding as a test.
 """
 
 import io

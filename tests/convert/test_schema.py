@@ -6,7 +6,8 @@ import zlib
 import numpy as np
 import pytest
 
-from tarfold.convert import read_tfrecords, scan
+from tarfold.convert import read_tfrecords, scan, stats
+from tarfold.convert.protos import Tensor
 from tarfold.shards import DataError, UsageError
 
 from support import Steps, assert_same, encode, pixels, serialize, write_records
@@ -179,3 +180,14 @@ def test_limit_reads_no_further(tmp_path):
     write_records(tmp_path / "a", [{"n": 0}, {"n": 1}])
     write_records(tmp_path / "b", [{"n": 2}, b"no Example"])
     assert list(read_tfrecords(tmp_path, limit=3)) == [{"n": n} for n in range(3)]
+
+
+def test_tensors_that_claim_more_than_they_list_are_bounded(read, monkeypatch):
+    def claim(count):
+        shape = {"dim": [{"size": count}]}
+        return Tensor(dtype=1, tensor_shape=shape, float_val=[1]).SerializeToString()
+
+    assert read([{"t": claim(2**30)}]) == [{"t": claim(2**30)}]
+    monkeypatch.setattr(stats, "MAX_FEATURE_BYTES", 10**6)
+    with pytest.raises(DataError, match="'t' is past the limit of 1,000,000 bytes"):
+        read([{"t": [claim(100_000)] * 1000}])

@@ -126,3 +126,9 @@ def test_a_gzip_bomb_is_refused_before_it_is_unpacked(start, monkeypatch):
     with pytest.raises(DataError, match="decompression bomb"):
         list(RecordReader(file, "f", "gzip", []))
     assert file.tell() < len(file.getvalue()) / 10
+
+
+def test_a_bomb_of_valid_tiny_records_is_refused_too():
+    data = gzip.compress(frame(b"") * 2**20) * 500
+    with pytest.raises(DataError, match=r"decompression bomb.* 250,000 records"):
+        read(data)
