@@ -24,6 +24,7 @@ demo: .venv/.product
 
 bench: setup
 	$(BIN)/python -m benchmarks.run
+	$(BIN)/python -m benchmarks.folds
 
 fuzz: setup
 	$(BIN)/python tests/fuzz.py parsers -max_total_time=300

@@ -3,6 +3,6 @@
 from tarfold.shards.errors import TarfoldError, needs_extra
 
 with needs_extra("convert"):
-    from tarfold.beam_jobs.job import convert
+    from tarfold.beam_jobs.commands import convert, reshard
 
-__all__ = ["TarfoldError", "convert"]
+__all__ = ["TarfoldError", "convert", "reshard"]

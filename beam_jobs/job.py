@@ -1,16 +1,16 @@
 """Running a conversion on this machine."""
 
 import logging
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
-from tarfold.beam_jobs.monitor import monitoring
-from tarfold.convert.options import Options, parse_size
+from tarfold.beam_jobs.monitor import Monitor, monitoring
+from tarfold.convert.mapping import MapFunction
 from tarfold.convert.output import Output, open_output, output_path
 from tarfold.convert.progress import Progress
-from tarfold.convert.sources import Path, SourceFile, find_sources
-from tarfold.convert.specs import parse_specs
+from tarfold.convert.sources import Path
+from tarfold.convert.task import prepare
 from tarfold.shards.cpus import available_cpus
 from tarfold.shards.errors import needs_extra
 from tarfold.shards.manifest import Manifest
@@ -19,49 +19,28 @@ from tarfold.shards.manifest import Manifest
 _MOST_WORKERS = 16
 
 
-def convert(
+def run_conversion(
+    verb: str,
     src: Path | Sequence[Path],
     out: Path,
-    *,
-    label: str | None = None,
-    id: str | None = None,
-    folds: int = 5,
-    seed: int = 0,
-    shard_size: str | int = "128MB",
-    features: Mapping[str, str] | None = None,
-    skip_corrupt: bool = False,
-    overwrite: bool = False,
-) -> None:
-    """`tarfold convert` as a function. What the command warns of, this issues as warnings.
-
-    >>> convert("waves/*.tfrec", "waves", label="target", features={"wave": "float64[3,4096]"})
-    """
-    options = Options(
-        label, id, folds, seed, parse_size(shard_size), parse_specs(features), skip_corrupt
-    )
-    notes = _Notes()
-    manifest = run_conversion(src, out, options, overwrite, notes)
-    for message in (*notes.messages, *(f"lost: {loss.describe()}" for loss in manifest.lost)):
-        warnings.warn(message, stacklevel=2)
-
-
-def run_conversion(
-    src: Path | Sequence[Path], out: Path, options: Options, overwrite: bool, progress: Progress
+    given: Mapping[str, Any],
+    progress: Progress,
+    function: MapFunction | None = None,
 ) -> Manifest:
     root = output_path(out)
-    sources = find_sources(src, exclude=root, keep_damaged=options.skip_corrupt)
-    for warning in sources.warnings:
-        progress.warn(warning)
-    with open_output(root, overwrite) as output, monitoring(progress) as monitor:
-        progress.begin("scan", sum(source.size for source in sources.files), "B")
-        _run_pipeline(sources.files, options, output, monitor.name)
+    # An append reads the manifest, so it must hold the folder from before that.
+    with open_output(root, bool(given.get("overwrite") or given.get("append"))) as output:
+        task = prepare(verb, src, root, given, function is not None)
+        for warning in task.warnings:
+            progress.warn(warning)
+        with monitoring(Monitor(task, function, progress)) as monitor:
+            progress.begin("scan", sum(file.size for file in task.files), "B")
+            _run_pipeline(monitor, output)
     assert isinstance(monitor.result, Manifest)
     return monitor.result
 
 
-def _run_pipeline(
-    sources: Sequence[SourceFile], options: Options, output: Output, monitor: str
-) -> None:
+def _run_pipeline(monitor: Monitor, output: Output) -> None:
     # Beam takes over a second to import, so mistakes in the command are reported before that.
     with _quiet_beam(), needs_extra("convert"):
         import apache_beam as beam
@@ -78,7 +57,7 @@ def _run_pipeline(
             direct_num_workers=min(available_cpus(), _MOST_WORKERS),
         )
         pipeline = beam.Pipeline(FnApiRunner(), flags)
-        build_conversion(pipeline, sources, options, output, monitor)
+        build_conversion(pipeline, monitor, output)
         pipeline.run().wait_until_finish()
 
 
@@ -100,11 +79,3 @@ def _quiet_beam() -> Iterator[None]:
         root.handlers[:] = handlers
         root.setLevel(root_level)
         beam.setLevel(beam_level)
-
-
-class _Notes(Progress):
-    def __init__(self) -> None:
-        self.messages: list[str] = []
-
-    def warn(self, message: str) -> None:
-        self.messages.append(message)

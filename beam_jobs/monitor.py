@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from tarfold.convert.mapping import MapFunction
 from tarfold.convert.progress import Progress
+from tarfold.convert.task import Task
 
 _T = TypeVar("_T")
 _MONITORS: dict[str, "Monitor"] = {}
@@ -22,7 +24,10 @@ class _StoppedError(Exception):
 
 
 class Monitor:
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, task: Task, function: MapFunction | None, progress: Progress) -> None:
+        self.task = task
+        #: The user's `map`, which is called itself and not as a pickled copy.
+        self.function = function
         self.progress = progress
         self.result: Any = None
         self.error: Exception | None = None
@@ -62,8 +67,7 @@ class Monitor:
 
 
 @contextmanager
-def monitoring(progress: Progress) -> Iterator[Monitor]:
-    monitor = Monitor(progress)
+def monitoring(monitor: Monitor) -> Iterator[Monitor]:
     _MONITORS[monitor.name] = monitor
     try:
         yield monitor

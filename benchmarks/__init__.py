@@ -1,1 +1,1 @@
-"""Speed measurements. `python -m benchmarks.run` runs them all."""
+"""Speed measurements. `make bench` runs them all."""

@@ -1,4 +1,4 @@
-"""`tarfold convert`."""
+"""`tarfold convert` and `tarfold reshard`."""
 
 import argparse
 
@@ -9,20 +9,14 @@ with needs_extra("convert"):
     from tarfold.cli.main import feature_options
     from tarfold.cli.progress import ConsoleProgress
     from tarfold.cli.summary import summary
-    from tarfold.convert.options import Options, parse_size
-    from tarfold.convert.specs import parse_specs
 
 
 def run(args: argparse.Namespace) -> None:
-    options = Options(
-        label=args.label,
-        id=args.id,
-        folds=args.folds,
-        seed=args.seed,
-        shard_size=parse_size(args.shard_size),
-        specs=parse_specs(feature_options(args.feature)),
-        skip_corrupt=args.skip_corrupt,
-    )
+    kinds = (flag.rpartition("=") for flag in args.label_kind or ())
+    given = vars(args) | {
+        "features": feature_options(args.feature),
+        "label_kind": {name or None: kind for name, _, kind in kinds},
+    }
     with ConsoleProgress() as progress:
-        manifest = run_conversion(args.sources, args.output, options, args.overwrite, progress)
+        manifest = run_conversion(args.command, args.sources, args.output, given, progress)
     print(summary(manifest, args.output))

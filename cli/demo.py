@@ -23,7 +23,6 @@ with needs_extra("convert,xla,demo"):
     from tarfold.beam_jobs.job import run_conversion
     from tarfold.cli.progress import ConsoleProgress
     from tarfold.cli.summary import fold_table
-    from tarfold.convert.options import Options
     from tarfold.convert.protos import SequenceExample
     from tarfold.convert.tfrecord import frame
     from tarfold.loader import Dataset, Loader
@@ -36,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
         records, shards = Path(folder, "digits.tfrec"), Path(folder, "shards")
         print(f"1. Wrote {_write_digits(records):,} handwritten digits as TFRecords.", flush=True)
         with ConsoleProgress() as progress:
-            manifest = run_conversion(records, shards, Options("digit", "id"), False, progress)
+            manifest = run_conversion("convert", records, shards, {"label": "digit"}, progress)
         print(f"2. Converted them into stratified folds:\n\n{fold_table(manifest)}\n", flush=True)
         train, held_out = Dataset(shards).split(fold=0)
         accuracy = _train(Loader(train, 64, shuffle=True), Loader(held_out, 64))
@@ -46,14 +45,13 @@ def run(args: argparse.Namespace) -> None:
 def _write_digits(path: Path) -> int:
     digits = load_digits()
     with path.open("wb") as file:
-        for number, (pixels, digit) in enumerate(zip(digits.images, digits.target, strict=True)):
+        for pixels, digit in zip(digits.images, digits.target, strict=True):
             png = io.BytesIO()
             Image.fromarray((pixels * 255 / 16).astype(np.uint8)).save(png, "PNG")
             example = SequenceExample()  # with a context alone, these are an Example's bytes
             features = example.context.feature
             features["image"].bytes_list.value.append(png.getvalue())
             features["digit"].int64_list.value.append(digit)
-            features["id"].bytes_list.value.append(b"digit-%04d" % number)
             file.write(frame(example.SerializeToString()))
     return len(digits.target)
 

@@ -14,13 +14,14 @@ from typing import Any
 
 from tarfold.cli.main import feature_options
 from tarfold.cli.progress import ConsoleProgress
-from tarfold.cli.summary import feature_json, losses, presence
-from tarfold.cli.text import counted, printable, shorten, size_text, table
+from tarfold.cli.summary import feature_json, losses
+from tarfold.cli.text import counted, printable, shorten, table
 from tarfold.convert.sources import find_sources, some
 from tarfold.convert.specs import Spec, parse_specs
 from tarfold.convert.stats import FeatureStats
 from tarfold.convert.survey import Survey, survey
 from tarfold.shards.errors import command_flag, feature_flag, whole_number
+from tarfold.shards.page import size_text
 from tarfold.shards.schema import Feature, span_text
 
 _SLOW_BYTES = 2 * 10**9
@@ -78,7 +79,7 @@ def _table(found: Survey) -> str:
             feature.name,
             feature.source_type or "none",
             feature.describe(),
-            presence(feature, schema.records),
+            feature.presence(schema.records),
             _values(feature, schema.stats[feature.name]),
         ]
         for feature in schema.features

@@ -23,7 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no error
             stream.reconfigure(errors="backslashreplace")
     try:
-        import_module(f"tarfold.cli.{args.command}").run(args)
+        module = "convert" if args.command == "reshard" else args.command
+        import_module(f"tarfold.cli.{module}").run(args)
         sys.stdout.flush()
     except TarfoldError as error:
         print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
@@ -74,21 +75,85 @@ def _parser() -> argparse.ArgumentParser:
 
     convert = command("convert", "rewrite TFRecords as shards, dealt into stratified folds")
     _add_source_options(convert)
-    add = convert.add_argument
-    add("-o", "--output", required=True, metavar="OUT", help="the folder to write the dataset to")
-    add("--label", metavar="F", help="the feature with the class; without it, plain shuffled folds")
-    add("--id", metavar="F", help="the feature that names a record, and then decides its fold")
-    add("--folds", type=int, default=5, metavar="K", help="1 for a test set (default: 5)")
-    add("--seed", type=int, default=0, metavar="N", help="for the folds and order (default: 0)")
-    add("--shard-size", default="128MB", metavar="SIZE", help="of each tar (default: 128MB)")
-    add("--overwrite", action="store_true", help="replace the dataset in OUT")
+    _add_conversion_options(convert)
+
+    reshard = command("reshard", "give a dataset, or any WebDataset tars, new folds or shards")
+    reshard.epilog = "A dataset's options are the defaults; --label '' or --group '' clears one."
+    _add_source_options(
+        reshard, "a tarfold dataset, or tars: files, folders, globs, 'a-{0..9}.tar'"
+    )
+    _add_conversion_options(reshard)
+
+    for name, summary, output in (
+        ("folds", "write each sample's id and fold as CSV", "the file (default: stdout)"),
+        ("report", "write one HTML page about a dataset", "the page (default: report.html)"),
+    ):
+        reader = command(name, summary)
+        reader.add_argument("dataset", metavar="DATASET")
+        reader.add_argument("-o", "--output", metavar="FILE", help=output)
 
     command("demo", "convert handwritten digits and train a small network on XLA")
     return parser
 
 
-def _add_source_options(parser: argparse.ArgumentParser) -> None:
+def _add_source_options(
+    parser: argparse.ArgumentParser, sources: str = "a file, folder or glob; plain, GZIP or ZLIB"
+) -> None:
     add = parser.add_argument
-    add("sources", nargs="+", metavar="SRC", help="a file, folder or glob; plain, GZIP or ZLIB")
+    add("sources", nargs="+", metavar="SRC", help=sources)
     add("--feature", action="append", default=[], metavar="NAME=WHAT", help=_FEATURE_HELP)
     add("--skip-corrupt", action="store_true", help="go on past damage, and list what was lost")
+
+
+def _add_conversion_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("output").add_argument
+    add("-o", "--output", required=True, metavar="OUT", help="the folder to write the dataset to")
+    add("--shard-size", metavar="SIZE", help="of each tar (default: 128MB)")
+    add("--only", action="append", metavar="F", help="keep just these features; may be repeated")
+    add(
+        "--append",
+        action="store_true",
+        help="add to the dataset in OUT; its samples stay as they are",
+    )
+    add("--overwrite", action="store_true", help="replace the dataset in OUT")
+
+    add = parser.add_argument_group("folds").add_argument
+    add(
+        "--label",
+        action="append",
+        metavar="F",
+        help="stratify by this feature; may be repeated, and the first is __label__",
+    )
+    add(
+        "--label-kind",
+        action="append",
+        metavar="[F=]KIND",
+        help="class, multi or continuous, where the guess is wrong",
+    )
+    add("--id", metavar="F", help="the feature that names a record")
+    add("--group", metavar="F", help="keep records with the same value in one fold")
+    add(
+        "--group-duplicates",
+        action="store_true",
+        default=None,
+        help="keep records with the same content or id in one fold",
+    )
+    add("--folds", type=int, metavar="K", help="1 for a test set (default: 5)")
+    add("--seed", type=int, metavar="N", help="for the folds and the order (default: 0)")
+    add("--fold-from", metavar="F", help="take the folds from this feature or column")
+    add("--classes-from", metavar="DATASET", help="number the classes as that dataset does")
+    add(
+        "--train-only",
+        action="append",
+        metavar="SRC",
+        help="outside data, for training alone; may be repeated",
+    )
+
+    add = parser.add_argument_group("tables").add_argument
+    add(
+        "--table",
+        action="append",
+        metavar="FILE",
+        help="add the columns of a CSV, TSV or Parquet file as features; may be repeated",
+    )
+    add("--table-id", metavar="COLUMN", help="its id column, if named neither like --id nor 'id'")

@@ -7,8 +7,9 @@ from typing import Any, Self
 
 from tqdm import tqdm
 
-from tarfold.cli.text import printable, size_text
+from tarfold.cli.text import printable
 from tarfold.convert.progress import Progress
+from tarfold.shards.page import size_text
 
 _SECONDS_BETWEEN_LINES = 10
 

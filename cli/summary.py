@@ -1,12 +1,12 @@
 """A converted dataset in words: its features, its folds, what was lost, and how to load it."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tarfold.cli.text import counted, printable, shorten, size_text, table
-from tarfold.shards.manifest import MANIFEST, UNLABELLED, Loss, Manifest
+from tarfold.cli.text import counted, printable, shorten, table
+from tarfold.shards.manifest import MANIFEST, TRAIN_ONLY, UNLABELLED, Loss, Manifest
+from tarfold.shards.page import extremes, size_text
 from tarfold.shards.schema import Feature, varies
 
 _MOST_CLASSES = 24
@@ -15,31 +15,24 @@ _MOST_LOSSES = 20
 
 def summary(manifest: Manifest, place: str) -> str:
     size = size_text(sum(shard.tar.size for shard in manifest.shards))
-    label = "" if manifest.label is None else f", stratified by {manifest.label!r}"
     head = (
         f"{printable(place)}: {counted(manifest.samples, 'sample')} in "
         f"{counted(len(manifest.shards), 'shard')} ({size}), "
-        f"{counted(manifest.num_folds, 'fold')}{label}"
+        f"{printable(manifest.describe_folds())}"
     )
     features = [
-        [feature.name, feature.describe(), presence(feature, manifest.samples)]
+        [feature.name, feature.describe(), feature.presence(manifest.samples)]
         for feature in manifest.features
     ]
     parts = [
         head,
         table([["feature", "content", "present"], *features], right=[2]),
         fold_table(manifest),
+        "\n".join(f"{leak.describe()}." for leak in manifest.leaks),
         losses(manifest.lost),
         "Load it:\n\n" + "\n".join(f"    {line}".rstrip() for line in _code(manifest, place)),
     ]
     return "\n\n".join(filter(None, parts))
-
-
-def presence(feature: Feature, records: int) -> str:
-    """Never rounds to all or none, since that is the difference that matters."""
-    if feature.present in (0, records):
-        return "100%" if feature.present else "0%"
-    return f"{min(max(feature.present / records, 0.001), 0.999):.1%}"
 
 
 def feature_json(feature: Feature) -> dict[str, Any]:
@@ -61,49 +54,33 @@ def losses(lost: Sequence[Loss]) -> str:
     return "\n".join([f"Skipped {' and '.join(amounts)}:", *lines])
 
 
-def fold_counts(manifest: Manifest) -> tuple[Counter[int], Counter[tuple[int, int]]]:
-    """Samples by fold, and by (class's position, fold)."""
-    sizes: Counter[int] = Counter()
-    cells: Counter[tuple[int, int]] = Counter()
-    for shard in manifest.shards:
-        sizes[shard.fold] += shard.samples
-        cells.update({(position, shard.fold): n for position, n in shard.class_counts})
-    return sizes, cells
-
-
 def fold_table(manifest: Manifest) -> str:
-    sizes, cells = fold_counts(manifest)
-    folds = range(manifest.num_folds)
+    sizes, counts, folds = manifest.fold_sizes, manifest.class_counts, range(manifest.num_folds)
 
-    def row(name: str, counts: list[int]) -> list[str]:
-        return [name, *(f"{count:,}" for count in (*counts, sum(counts)))]
+    def row(name: str, cells: list[int]) -> list[str]:
+        return [name, *(f"{count:,}" for count in (*cells, sum(cells)))]
 
-    totals: Counter[int] = Counter()
-    for (position, _), count in cells.items():
-        totals[position] += count
-    shown = sorted(totals)
-    if len(shown) > _MOST_CLASSES:
-        by_size = [position for position, _ in totals.most_common()]
-        shown = by_size[: _MOST_CLASSES // 2] + by_size[-_MOST_CLASSES // 2 :]
-    rows = [
-        row(shorten(str(manifest.classes[position]), 40), [cells[position, f] for f in folds])
-        for position in shown
-    ]
-    header = ["class" if rows else "", *(f"fold {fold}" for fold in folds), "all"]
-    lines = [table([header, *rows, row("all", [sizes[f] for f in folds])], range(1, len(header)))]
-    if len(shown) < len(totals):
+    shown = extremes(counts, _MOST_CLASSES)
+    rows = [row(shorten(manifest.class_name(position), 40), counts[position]) for position in shown]
+    first = "" if not rows else "value" if manifest.label_kind == "continuous" else "class"
+    header = [first, *(f"fold {fold}" for fold in folds), "all"]
+    total = row("samples" if manifest.label_kind == "multi" else "all", [sizes[f] for f in folds])
+    lines = [table([header, *rows, total], range(1, len(header)))]
+    if len(shown) < len(counts):
         lines.append(
-            f"(the largest and smallest of {len(totals):,} classes; inspect --json has all)"
+            f"(the largest and smallest of {len(counts):,} classes; inspect --json has all)"
         )
+    if sizes[TRAIN_ONLY]:
+        lines.append(f"{counted(sizes[TRAIN_ONLY], 'train-only sample')}, in no fold")
     if sizes[UNLABELLED]:
         lines.append(f"{counted(sizes[UNLABELLED], 'sample')} without a label: ds.unlabelled()")
     return "\n".join(lines)
 
 
 def _code(manifest: Manifest, place: str) -> Iterator[str]:
-    sizes, _ = fold_counts(manifest)
+    sizes = manifest.fold_sizes
     is_split = bool(sizes[1])
-    training = manifest.samples - sizes[UNLABELLED] - sizes[0] if is_split else manifest.samples
+    training = sum(n for fold, n in sizes.items() if fold > 0) if is_split else manifest.samples
     options = [f"batch_size={min(training, 64)}", *(["shuffle=True"] if is_split else [])]
     if any(f.content == "image" and varies(f.shape) for f in manifest.features):
         options.append("image_size=(224, 224)")

@@ -19,14 +19,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def size_text(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB", "TB"):
-        if size < 999.5 or unit == "TB":
-            break
-        size /= 1000
-    return f"{size:.3g} {unit}"
-
-
 def table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
     """Align the cells in columns. Those whose numbers are in `right` are set flush right."""
     cells = [[printable(cell) for cell in row] for row in rows]

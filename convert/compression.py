@@ -1,7 +1,13 @@
-"""Reading a GZIP or ZLIB file as a stream, in bounded memory, up to the last byte that is whole."""
+"""Reading compressed files as streams; TFRecords up to the last byte that is whole."""
 
+import bz2
+import gzip
+import lzma
+import tarfile
 import zlib
 from typing import Any, BinaryIO
+
+import pyarrow as pa
 
 from tarfold.shards.errors import DataError, explain
 
@@ -93,3 +99,38 @@ def _salvage(member: Any, data: bytes) -> bytes:
     except zlib.error:
         pass
     return b"".join(pieces)
+
+
+#: What reading a damaged stream from `open_unpacked` may raise.
+STREAM_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
+_TAR_MAGIC = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
+
+
+def open_unpacked(file: BinaryIO, compression: str) -> Any:
+    """A stream of a tar's bytes. Closing it may close `file`."""
+    if compression == "zstd":
+        return pa.CompressedInputStream(file, "zstd")
+    openers: dict[str, Any] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
+    return openers[compression](file) if compression in openers else file
+
+
+def tar_compression(path: str) -> str | None:
+    """How the tar is compressed; None if the file is no tar."""
+    with open(path, "rb") as file:
+        head = file.read(tarfile.BLOCKSIZE)
+        if _starts_a_tar(head):
+            return "none"
+        compression = next((n for magic, n in _TAR_MAGIC.items() if head.startswith(magic)), None)
+        file.seek(0)
+        try:
+            head = open_unpacked(file, compression or "none").read(tarfile.BLOCKSIZE)
+        except STREAM_ERRORS:
+            return None
+        return compression if _starts_a_tar(head) else None
+
+
+def _starts_a_tar(block: bytes) -> bool:
+    try:
+        return bool(tarfile.TarInfo.frombuf(block, "utf-8", "replace"))
+    except tarfile.HeaderError:
+        return block == bytes(tarfile.BLOCKSIZE)  # a tar of nothing

@@ -14,9 +14,10 @@ FeatureId = tuple[str, bool]
 
 
 class Value(NamedTuple):
-    #: "int64", "float" or "bytes"; None where the writer set no type.
+    #: An Example has "int64", "float" and "bytes", and None where the writer set no type. Other
+    #: sources also have "double", "array", and "member" for the files in a WebDataset tar.
     type: str | None
-    #: A NumPy array of numbers, or a list of bytes.
+    #: A NumPy array of numbers, or a list of bytes or of arrays. An untyped () is absent.
     items: Any
     #: For a feature list, the number of items in each step.
     steps: list[int] | None = None
@@ -24,6 +25,7 @@ class Value(NamedTuple):
 
 Record = dict[FeatureId, Value]
 
+NUMBER_TYPES = {"int64": "int64", "float": "float32", "double": "float64"}
 _UNTYPED = Value(None, ())
 
 
@@ -46,13 +48,13 @@ def parse_record(data: bytes, *, checked: bool = False) -> Record | None:
         return None
     if message.HasField("feature_lists"):
         for name, steps in message.feature_lists.feature_list.items():
-            record[name, True] = _join_steps(name, [_value(name, step) for step in steps.feature])
+            record[name, True] = join_steps(name, [_value(name, step) for step in steps.feature])
     return record
 
 
 def is_present(value: Value) -> bool:
     """A feature with no type is absent. A feature list is there even when it has no steps."""
-    return value.type is not None or value.steps is not None
+    return value.type is not None or value.steps is not None or value.items != ()
 
 
 def _is_wrapped(name: str) -> bool:
@@ -79,7 +81,7 @@ def _value(name: str, feature: Any) -> Value:
     return Value("float", np.frombuffer(packed, "<f4", count, len(packed) - 4 * count))
 
 
-def _join_steps(name: str, steps: list[Value]) -> Value:
+def join_steps(name: str, steps: list[Value]) -> Value:
     lengths = [len(step.items) for step in steps]
     typed = [step for step in steps if step.type is not None]
     if not typed:
@@ -91,6 +93,6 @@ def _join_steps(name: str, steps: list[Value]) -> Value:
             raise BadValueError(
                 f"{name!r} is {kind} in step {first} but {step.type} in step {number}"
             )
-    if kind == "bytes":
+    if kind not in NUMBER_TYPES:
         return Value(kind, [item for step in typed for item in step.items], lengths)
     return Value(kind, np.concatenate([step.items for step in typed]), lengths)

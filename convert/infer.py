@@ -1,7 +1,7 @@
 """From the sums over all records to a schema: what each feature means, and how it is stored."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
@@ -10,8 +10,8 @@ import numpy as np
 from tarfold.convert.example import FeatureId
 from tarfold.convert.meaning import Meaning, find_meaning
 from tarfold.convert.roles import suggest_id, suggest_label
+from tarfold.convert.scan import ScanOptions
 from tarfold.convert.sources import some
-from tarfold.convert.specs import Spec
 from tarfold.convert.stats import FeatureStats
 from tarfold.shards.errors import DataError, command_flag, explain
 from tarfold.shards.schema import RESERVED, Feature, Storage, free_name, varies
@@ -49,13 +49,15 @@ def infer_schema(
     stats: dict[FeatureId, FeatureStats],
     records: int,
     where: str,
-    specs: Mapping[str, Spec],
-    inline: tuple[str, ...] = (),
+    options: ScanOptions,
+    inline: Collection[str] = (),
+    older: Sequence[Feature] = (),
 ) -> Schema:
-    """Decide each feature. Those named in `inline` go in the index whatever their size."""
+    """Decide each feature. Those named in `inline` go in the index whatever their size, and new
+    ones get no stem or key of the `older` ones."""
     if not records:
         raise DataError(explain(f"no records in {where}", fix="check that the files are whole"))
-    kept = {key: one for key, one in stats.items() if specs.get(key[0]) != Spec("skip")}
+    kept = {key: one for key, one in stats.items() if not options.skips(key[0])}
     if not any(one.type for one in kept.values()):
         raise DataError(
             explain(
@@ -65,7 +67,8 @@ def infer_schema(
         )
     warnings: list[str] = []
     names = {name for name, _ in kept}
-    stems: set[str] = set()
+    names |= {feature.key for feature in older}
+    stems = {feature.stem for feature in older}
     features, by_name = [], {}
     for (source_name, is_list), one in kept.items():
         name = source_name
@@ -85,8 +88,9 @@ def infer_schema(
         features.append(replace(feature, name=name, key=key, stem=_stem(name, stems)))
         by_name[name] = one
     schema = Schema(tuple(features), by_name, records, tuple(warnings))
-    for name in specs.keys() - {name for name, _ in stats}:
-        raise _no_such_feature(name, "--feature", where, schema)
+    for flag, named in (("--feature", options.specs), ("--only", options.only)):
+        for name in sorted(set(named) - {name for name, _ in stats}):
+            raise _no_such_feature(name, flag, where, schema)
     return schema
 
 
@@ -119,11 +123,11 @@ def _feature(stats: FeatureStats, meaning: Meaning, records: int, inline: bool) 
 
 def _storage(stats: FeatureStats, meaning: Meaning, inline: bool) -> Storage:
     if meaning.content == "number":
-        return "inline" if stats.most_items <= _INLINE_NUMBERS else "packed"
+        return "inline" if inline or stats.most_items <= _INLINE_NUMBERS else "packed"
     if meaning.content == "array":
         # A packed member's size must tell how many items it holds.
         return "members" if varies(meaning.shape) or (0, 0) in meaning.shape else "packed"
-    if meaning.content in ("image", "audio"):
+    if meaning.content in ("image", "audio") or stats.type == "member":
         return "members"
     return "inline" if inline or stats.size <= _INLINE_MEAN_BYTES * stats.items else "members"
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tarfold.convert.example import NUMBER_TYPES
 from tarfold.convert.probe import Kind
 from tarfold.convert.stats import FeatureStats, Group
 from tarfold.shards.errors import DataError, explain, feature_flag
+from tarfold.shards.media import ENCODED_SUFFIXES, TEXT_SUFFIXES, member_format
 from tarfold.shards.schema import Content, Span
 
 _MASK_NAME = re.compile(
@@ -50,8 +52,10 @@ def find_meaning(stats: FeatureStats, siblings: Iterable[FeatureStats]) -> Meani
         return Meaning("array", stats.spec.dtype, _shape(groups) if groups else shape)
     if stats.type is None:
         return Meaning("nothing")
-    if stats.type != "bytes":
-        return Meaning("number", "int64" if stats.type == "int64" else "float32")
+    if stats.type in NUMBER_TYPES:
+        return Meaning("number", NUMBER_TYPES[stats.type])
+    if stats.type == "array":
+        return _arrays(stats)
     if said == "bytes":
         return Meaning("bytes")
     if said == "text":
@@ -59,6 +63,8 @@ def find_meaning(stats: FeatureStats, siblings: Iterable[FeatureStats]) -> Meani
             raise _contradiction(stats, f"is not UTF-8 text in {stats.not_utf8_at}")
         return Meaning("text")
     content = _PROBED_AS[said] if said else _majority(stats)
+    if stats.type == "member" and content in (None, "tensor"):
+        return _member(stats)
     if content is None:
         is_text = not stats.not_utf8_at and stats.control_bytes <= _TEXT_CONTROL_SHARE * stats.size
         return Meaning("text" if is_text else "bytes")
@@ -106,6 +112,27 @@ def _left_as_bytes(stats: FeatureStats, why: str) -> Meaning:
     if stats.spec:
         raise _contradiction(stats, why)
     return Meaning("bytes", warnings=(f"{stats.name!r} stays bytes: it {why}",))
+
+
+def _arrays(stats: FeatureStats) -> Meaning:
+    groups = _groups(stats, "array")
+    if len(groups) > 1:
+        kinds = (f"{len(one.shape)}-axis {kind.dtype} in {one.first}" for kind, one in groups[:2])
+        raise DataError(
+            explain(
+                f"the arrays of {stats.name!r} are {' but '.join(kinds)}",
+                fix="give them all one type and one number of axes",
+            )
+        )
+    return Meaning("array", groups[0][0].dtype, _shape(groups)) if groups else Meaning("nothing")
+
+
+def _member(stats: FeatureStats) -> Meaning:
+    """A tar's members say what they are by their suffix, as they do to webdataset."""
+    suffix = member_format(stats.name)
+    if suffix in TEXT_SUFFIXES and not stats.name.endswith(".gz"):
+        return Meaning("bytes" if stats.not_utf8_at else "text")
+    return Meaning("encoded", formats=(suffix,)) if suffix in ENCODED_SUFFIXES else Meaning("bytes")
 
 
 def _tensor(stats: FeatureStats) -> Meaning:

@@ -9,13 +9,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import BinaryIO
 
-from tarfold.convert.plan import Plan
-from tarfold.convert.sources import Path
+from tarfold.convert.layout import Plan
+from tarfold.convert.sources import WORK_FOLDER, Path
 from tarfold.shards.errors import DataError, StorageError, UsageError, explain, os_errors
 from tarfold.shards.manifest import MANIFEST, Manifest, Shard, read_manifest
 from tarfold.shards.storage import LocalStore
 
-WORK_FOLDER = ".tarfold-work"
 #: In the work folder: the dataset files that this run, or a killed one, may have left behind.
 _JOURNAL = "journal"
 
@@ -59,7 +58,10 @@ class Output:
                         fix="run the conversion again",
                     )
                 )
-        manifest = replace(plan.draft, shards=tuple(by_path[one.tar_path] for one in plan.shards))
+        draft = plan.layout.manifest
+        shards = (*draft.shards, *(by_path[one.tar_path] for one in plan.shards))
+        barred = (replace(shard, barred=plan.barred.get(n, ())) for n, shard in enumerate(shards))
+        manifest = replace(draft, shards=tuple(barred))
         with self.create(MANIFEST) as file:
             file.write(manifest.to_json())
         return manifest
@@ -82,7 +84,7 @@ def output_path(out: Path) -> str:
 
 
 @contextmanager
-def open_output(root: str, overwrite: bool) -> Iterator[Output]:
+def open_output(root: str, may_hold_one: bool) -> Iterator[Output]:
     """Hold the folder for one conversion. However that ends, only a whole dataset is left."""
     is_new = not os.path.lexists(root)
     with os_errors("create the folder", root):
@@ -90,11 +92,11 @@ def open_output(root: str, overwrite: bool) -> Iterator[Output]:
     output = Output(root)
     with _locked(root):
         old = _live_paths(root)
-        if old and not overwrite:
+        if old and not may_hold_one:
             raise DataError(
                 explain(
                     f"{root} already holds a dataset",
-                    fix="another folder after -o, or --overwrite to replace it",
+                    fix="another folder after -o, or --append, or --overwrite to replace it",
                 )
             )
         with os_errors("write to", root):

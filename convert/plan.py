@@ -1,7 +1,7 @@
 """The plan: from the scans' rows alone, each record's fold, shard and position."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,212 +9,174 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from tarfold.convert.folds import deal_folds, identities, interleave
-from tarfold.convert.infer import Schema, infer_schema
-from tarfold.convert.labels import Labels, find_classes
-from tarfold.convert.options import Options
-from tarfold.convert.roles import is_one_value
-from tarfold.convert.scan import Scan, merge_stats
-from tarfold.convert.sources import some
-from tarfold.convert.specs import Spec
-from tarfold.shards import tar
+from tarfold.convert.append import Base, merge_features
+from tarfold.convert.cut import cut_shards, stored_sizes
+from tarfold.convert.folding.assign import assign_folds
+from tarfold.convert.folding.keys import Keys, hashes
+from tarfold.convert.folding.labels import Labels
+from tarfold.convert.folding.leaks import find_barred, find_leaks
+from tarfold.convert.gathered import Gathered, gather
+from tarfold.convert.layout import Barred, Layout, Plan, ShardPlan
+from tarfold.convert.pull import DataFile
+from tarfold.convert.scan import Scan
+from tarfold.convert.task import Task
 from tarfold.shards.errors import DataError, explain
 from tarfold.shards.hashing import Ints
-from tarfold.shards.manifest import UNLABELLED, VERSION, Manifest, Source, digest
-from tarfold.shards.schema import Feature
+from tarfold.shards.manifest import TRAIN_ONLY, UNLABELLED, VERSION, Leak, Manifest, digest
+from tarfold.shards.runs import edges_of
 
-#: More files than this make every listing and the manifest slow; it is a slip in the size's unit.
-MAX_SHARDS = 1_000_000
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What the writer of any shard needs to know."""
-
-    features: tuple[Feature, ...]
-    specs: dict[str, Spec]
-    has_label: bool
-    #: By source number: the file that the user gave, and the one that holds its bytes.
-    source_paths: tuple[str, ...]
-    data_paths: tuple[str, ...]
+_FOLDERS = {UNLABELLED: "unlabelled", TRAIN_ONLY: "train-only"}
 
 
-@dataclass(frozen=True)
-class ShardPlan:
-    number: int
-    fold: int
-    tar_path: str
-    index_path: str
-    #: The dataset row of its first sample.
-    first_row: int
-    #: Per sample, in the shard's order: the scan's row, the source's number and the label.
-    rows: NDArray[Any]
-    sources: NDArray[np.int32]
-    labels: NDArray[np.int32]
-    #: An estimate of each sample's bytes in the tar.
-    sizes: NDArray[np.float32]
-
-
-@dataclass(frozen=True)
-class Plan:
-    layout: Layout
-    shards: tuple[ShardPlan, ...]
-    #: The manifest, all but its shards.
-    draft: Manifest
-    warnings: tuple[str, ...]
-
-
-def make_plan(scans: Sequence[Scan], options: Options) -> Plan:
-    """`scans` are in the sources' order."""
-    rows = np.concatenate([scan.rows for scan in scans])
-    counts = [len(scan.rows) for scan in scans]
-    sources = np.repeat(np.arange(len(scans), dtype=np.int32), counts)
-    where = some([scan.source.path for scan in scans], 2)
-    stats = merge_stats(scan.stats for scan in scans)
-    schema = infer_schema(stats, len(rows), where, options.specs, options.for_scan.keep)
-
-    ids = None if options.id is None else _column(scans, schema, options.id, "--id", where)
-    identity = identities(ids, len(rows))
-    if options.label is None:
-        labels = Labels((), np.full(len(rows), UNLABELLED))
-        strata = np.zeros(len(rows), np.int64)
-    else:
-        labels = find_classes(
-            options.label, _column(scans, schema, options.label, "--label", where)
+def make_plan(scans: Sequence[Scan], task: Task) -> Plan:
+    """`scans` are in the order of the task's files."""
+    options, records = task.options, gather(scans, task)
+    rows, count = records.rows, len(records.rows)
+    base = Base.read(task.root, task.base) if task.base else None
+    if base and np.isin(rows["hash"], base.record_hashes).all():
+        raise DataError(
+            explain(f"{task.root} already has all the records of {task.where}", fix="other sources")
         )
-        strata = labels.positions
-    folds = deal_folds(strata, identity, options.folds, options.seed)
+    labels = records.labels()
+    ids, groups = records.values(options.id, "--id"), records.values(options.group, "--group")
+    keys = Keys(rows["content"], hashes(ids, count), hashes(groups, count))
+    identity = np.where(keys.id != 0, keys.id, np.arange(count, dtype=np.uint64))
+    given = records.values(options.fold_from, "--fold-from")
+    folds = assign_folds(labels, keys, identity, rows["fold"], given, options, base)
 
-    sizes = _stored_sizes(schema, rows["size"])
-    groups = list(_cut(folds, strata, identity, sizes, options))
-    name = _plan_name(schema, labels, rows, sources, groups)
-    shards, first_row = [], 0
-    for number, (fold, members) in enumerate(groups):
-        folder = "unlabelled" if fold == UNLABELLED else f"fold-{fold:02d}"
-        shards.append(
-            ShardPlan(
-                number=number,
-                fold=fold,
-                tar_path=f"{folder}/{name}-{number:06d}.tar",
-                index_path=f"index/{name}-{number:06d}.parquet",
-                first_row=first_row,
-                rows=rows[members],
-                sources=sources[members],
-                labels=labels.positions[members].astype(np.int32),
-                sizes=sizes[members].astype(np.float32),
-            )
-        )
-        first_row += len(members)
+    strata = labels[0].strata() if labels else np.zeros(count, np.int64)
+    sizes = stored_sizes(records.schema, rows["size"])
+    cuts = list(cut_shards(folds.of, strata, identity, sizes, options))
+    order = np.concatenate([members for _, members in cuts])
+
+    # From here on the old samples count too, and everything is by dataset row.
+    old = base.manifest.shards if base else ()
+    edges = edges_of(np.array([*(s.samples for s in old), *(len(members) for _, members in cuts)]))
+    all_keys = base.keys.then(keys.take(order)) if base else keys.take(order)
+    all_folds = np.append(base.folds if base else np.empty(0, np.int64), folds.of[order])
+    leaks, barred = tuple(find_leaks(all_keys, all_folds)), find_barred(all_keys, all_folds, edges)
+    draft = _draft(scans, task, records, labels, folds.count, leaks)
+
+    planner = _Planner(records, labels[0] if labels else None, keys, sizes, draft)
+    shards = [
+        planner.shard(number, fold, members, int(edges[number]))
+        for number, (fold, members) in enumerate(cuts, len(old))
+    ]
+    name = _plan_name(draft, shards)
     layout = Layout(
-        features=schema.features,
-        specs=dict(options.specs),
-        has_label=options.label is not None,
-        source_paths=tuple(scan.source.path for scan in scans),
-        data_paths=tuple(scan.data_path for scan in scans),
+        draft, task.storing.all_specs, tuple(map(DataFile.of, scans)), records.columns.added
     )
-    warnings = (*schema.warnings, *_fold_warnings(labels, strata, options))
-    return Plan(layout, tuple(shards), _draft(scans, schema, labels, options), warnings)
+
+    def sample_name(row: int) -> str:
+        at = row - int(edges[len(old)])
+        value = ids[order[at]].as_py() if ids is not None and at >= 0 else None
+        value = value.decode("utf-8", "replace") if isinstance(value, bytes) else value
+        return f"row {row}" + ("" if value is None else f" ({value!r})")
+
+    warnings = [*records.warnings, *folds.warnings, *_barred_warning(barred, edges)]
+    for leak in leaks:
+        example = " and ".join(map(sample_name, leak.examples[0][:2]))
+        can_join = leak.crossing_sets and leak.kind != "group" and not options.fold_from
+        advice = "; --group-duplicates keeps each set in one fold" if can_join else ""
+        warnings.append(f"{leak.describe()}, such as {example}{advice}")
+    return Plan(layout, tuple(_named(shard, name) for shard in shards), barred, tuple(warnings))
 
 
-def _column(scans: Sequence[Scan], schema: Schema, name: str, flag: str, where: str) -> pa.Array:
-    feature = schema.require(name, flag, where)
-    if not is_one_value(feature, schema.stats[name]):
-        raise DataError(
-            explain(
-                f"{flag} takes a feature with one number or short text per record",
-                found=schema.describe(feature),
-                fix=f"another feature, or no {flag}",
-            )
+@dataclass(frozen=True)
+class _Planner:
+    records: Gathered
+    label: Labels | None
+    keys: Keys
+    sizes: NDArray[np.float64]
+    draft: Manifest
+
+    def shard(self, number: int, fold: int, members: Ints, first_row: int) -> ShardPlan:
+        rows, columns = self.records.rows[members], self.records.columns
+        rows["origin"] += len(self.draft.sources) - len(self.records.task.origins)
+        if self.label:
+            labels, counts = self.label.column(members), np.bincount(self.label.of(members)[1])
+        else:
+            labels, counts = np.full(len(members), UNLABELLED, np.int32), np.empty(0, np.int64)
+        keys = self.keys.take(members)
+        return ShardPlan(
+            number=number,
+            fold=fold,
+            tar_path="",
+            index_path="",
+            first_row=first_row,
+            class_counts=tuple((int(at), int(counts[at])) for at in np.flatnonzero(counts)),
+            rows=rows,
+            files=self.records.files[members],
+            sizes=self.sizes[members].astype(np.float32),
+            columns=pa.table({"label": labels, "id_hash": keys.id, "group_hash": keys.group}),
+            added=pa.table({name: columns.values[name].take(members) for name in columns.added}),
         )
-    kind = next(scan.kept[name].type for scan in scans if name in scan.kept)
-    return pa.concat_arrays([scan.kept.get(name, pa.nulls(len(scan.rows), kind)) for scan in scans])
 
 
-def _stored_sizes(schema: Schema, record_sizes: Ints) -> NDArray[np.float64]:
-    """Estimate each sample's bytes in the tar: a share of the payload, and the mean overhead."""
-    payload, overhead, json_size = 0.0, 0.0, 16.0
-    for feature in schema.features:
-        stats = schema.stats[feature.name]
-        if feature.storage == "inline":
-            text = stats.size + 4 * stats.items if stats.type == "bytes" else 8 * stats.items
-            json_size += (text + (len(feature.key) + 4) * stats.present) / schema.records
-            continue
-        members = stats.present if feature.storage == "packed" else stats.items
-        size = stats.size // 2 if feature.stored_dtype == "int32" != feature.dtype else stats.size
-        mean = size // max(members, 1)
-        header = tar.NPY_HEADER if feature.stored_dtype else 0
-        payload += size
-        overhead += members * (tar.BLOCK + tar.padded(mean + header) - mean) / schema.records
-    overhead += tar.BLOCK + tar.padded(int(json_size))
-    return record_sizes * (payload / max(int(record_sizes.sum()), 1)) + overhead
+def _named(shard: ShardPlan, plan: str) -> ShardPlan:
+    stem = f"{plan}-{shard.number:06d}"
+    folder = _FOLDERS.get(shard.fold, f"fold-{shard.fold:02d}")
+    return replace(shard, tar_path=f"{folder}/{stem}.tar", index_path=f"index/{stem}.parquet")
 
 
-def _cut(
-    folds: Ints, strata: Ints, identity: Any, sizes: NDArray[np.float64], options: Options
-) -> Iterator[tuple[int, Ints]]:
-    """Each shard's fold and records: as few shards as fit the size, near-equal and never empty."""
-    if min(sizes.sum() / options.shard_size, len(sizes)) > MAX_SHARDS:
-        raise DataError(
-            explain(
-                f"shards of {options.shard_size:,} bytes would make over {MAX_SHARDS:,} files",
-                fix="--shard-size 128MB",
-            )
-        )
-    for fold in [*range(options.folds), UNLABELLED]:
-        members = np.flatnonzero(folds == fold)
-        if not len(members):
-            continue
-        members = members[interleave(strata[members], identity[members], options.seed)]
-        ends = np.cumsum(sizes[members])
-        count = min(int(np.ceil(ends[-1] / options.shard_size)), len(members))
-        # A sample goes to the shard that holds its middle.
-        shard = ((ends - sizes[members] / 2) * (count / ends[-1])).astype(np.int64)
-        for part in np.split(members, np.flatnonzero(np.diff(shard)) + 1):
-            yield fold, part
-
-
-def _plan_name(
-    schema: Schema,
-    labels: Labels,
-    rows: NDArray[Any],
-    sources: NDArray[np.int32],
-    groups: Sequence[tuple[int, Ints]],
-) -> str:
+def _plan_name(draft: Manifest, shards: Sequence[ShardPlan]) -> str:
     """A hash of all that decides the files' bytes, so that new files never land on live ones."""
-    sizes = [(fold, len(members)) for fold, members in groups]
+    sizes = [(shard.fold, len(shard.rows)) for shard in shards]
     # Parquet files name the library that wrote them.
-    head = digest([VERSION, pa.__version__, schema.features, labels.classes, sizes])
+    head = digest([VERSION, pa.__version__, draft.fingerprint, draft.label_kind, sizes])
     hasher = xxhash.xxh3_64(head.encode())
-    for _, members in groups:
-        for column in (rows["hash"], rows["record"], rows["offset"], sources, labels.positions):
-            hasher.update(column[members].tobytes())
+    for shard in shards:
+        for name in ("hash", "content", "origin", "record", "offset"):
+            hasher.update(shard.rows[name].tobytes())
+        for column in (*shard.columns.columns, *shard.added.columns):
+            hasher.update(_canonical_bytes(column.combine_chunks()))
     return hasher.hexdigest()[:12]
 
 
-def _draft(scans: Sequence[Scan], schema: Schema, labels: Labels, options: Options) -> Manifest:
+def _canonical_bytes(values: Any) -> bytes:
+    """An Arrow buffer may hold anything under a null, so it cannot be hashed as it is."""
+    if hasattr(values.type, "value_type"):
+        sizes = values.value_lengths().fill_null(-1)
+        return _canonical_bytes(sizes) + _canonical_bytes(values.flatten())
+    if pa.types.is_large_binary(values.type):
+        return repr(values.to_pylist()).encode()
+    return bytes(values.to_numpy().tobytes())
+
+
+def _draft(
+    scans: Sequence[Scan],
+    task: Task,
+    records: Gathered,
+    labels: Sequence[Labels],
+    folds: int,
+    leaks: tuple[Leak, ...],
+) -> Manifest:
+    base, options, schema = task.base, task.options, records.schema
+    counts = np.bincount(records.rows["origin"], minlength=len(task.origins)).tolist()
+    sources = (replace(one, records=n) for one, n in zip(task.origins, counts, strict=True))
+    earlier = [base, *task.datasets] if base else task.datasets
     return Manifest(
-        features=schema.features,
-        classes=labels.classes,
-        num_folds=options.folds,
-        label=options.label,
+        features=merge_features(base.features, schema) if base else schema.features,
+        classes=labels[0].classes if labels else task.known.classes,
+        num_folds=folds,
+        label=labels[0].name if labels else None,
+        label_kind=labels[0].kind if labels else None,
+        label_edges=labels[0].edges if labels else (),
         id=options.id,
+        group=options.group,
         options=options.for_manifest,
-        sources=tuple(
-            Source(scan.source.name, scan.source.size, scan.source.compression, len(scan.rows))
-            for scan in scans
-        ),
-        lost=tuple(loss for scan in scans for loss in scan.lost),
-        shards=(),
+        commands=(*(command for one in earlier for command in one.commands), task.command),
+        leaks=leaks,
+        sources=(*(base.sources if base else ()), *sources),
+        lost=tuple(loss for one in (*earlier, *scans) for loss in one.lost),
+        shards=base.shards if base else (),
     )
 
 
-def _fold_warnings(labels: Labels, strata: Ints, options: Options) -> Iterator[str]:
-    counts = np.bincount(strata[strata != UNLABELLED])
-    if absent := len(strata) - int(counts.sum()):
-        have = "record has" if absent == 1 else "records have"
-        yield f"{absent:,} {have} no {options.label!r}: kept apart from the folds, as unlabelled"
-    if counts.sum() < options.folds:
-        yield f"only {counts.sum()} samples for {options.folds} folds, so some folds are empty"
-    elif len(rare := np.flatnonzero((counts > 0) & (counts < options.folds))):
-        names = [f"{labels.classes[position]!r} ({counts[position]})" for position in rare]
-        yield f"classes with fewer samples than folds are absent from some: {some(names, 8)}"
+def _barred_warning(barred: dict[int, Barred], edges: Ints) -> Iterator[str]:
+    rows = {edges[shard] + row for shard in barred for _, local in barred[shard] for row in local}
+    if rows:
+        yield (
+            f"{len(rows):,} train-only samples share their content, id or group with a fold's "
+            "sample, and stay out of training when that fold is held out"
+        )

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from tarfold.convert.infer import infer_schema
-from tarfold.convert.scan import Scan, ScanOptions, merge_stats, read_records, scan_file
+from tarfold.convert.records import read_records
+from tarfold.convert.scan import Scan, ScanOptions, merge_stats, scan_file
 from tarfold.convert.sources import Path, find_sources, some
 from tarfold.convert.specs import parse_specs
 from tarfold.convert.values import Interpreter
@@ -41,7 +40,7 @@ def read_tfrecords(
         merge_stats(scan.stats for scan in scans),
         sum(len(scan.rows) for scan in scans),
         some([source.path for source in sources.files], 2),
-        options.specs,
+        options,
     )
     for warning in (*sources.warnings, *schema.warnings):
         warnings.warn(warning, stacklevel=2)
@@ -51,14 +50,5 @@ def read_tfrecords(
 def _records(scans: Sequence[Scan], interpreter: Interpreter) -> Iterator[dict[str, Any]]:
     for scan in scans:
         with os_errors("read", scan.source.path), open(scan.source.path, "rb") as file:
-            for _, _, record in islice(read_records(file, scan.source, None), len(scan.rows)):
-                yield {
-                    feature.name: feature.nest(_writable(items), steps)
-                    for _, feature, items, steps in interpreter.values(record)
-                }
-
-
-def _writable(items: Any) -> Any:
-    if isinstance(items, list):
-        return [_writable(item) for item in items]
-    return items.copy() if isinstance(items, np.ndarray) and not items.flags.writeable else items
+            for parsed in islice(read_records(file, scan.source, None), len(scan.rows)):
+                yield interpreter.sample(parsed.record)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from tarfold.convert.scan import MAX_KEPT_BYTES
+from tarfold.convert.kept import MAX_KEPT_BYTES, MAX_KEPT_ITEMS
 from tarfold.convert.stats import FeatureStats
 from tarfold.shards.schema import Feature
 
@@ -14,10 +14,14 @@ _ID_WORDS = ("id", "uid", "uuid", "name", "filename", "key", "index", "idx", "pa
 
 def is_one_value(feature: Feature, stats: FeatureStats) -> bool:
     """Whether each record has at most one number or short string of it."""
+    return feature.length[1] == 1 and is_short_list(feature, stats)
+
+
+def is_short_list(feature: Feature, stats: FeatureStats) -> bool:
     return (
-        feature.content in ("number", "text", "bytes")
+        feature.content in ("number", "text", "bytes", "encoded")
         and feature.steps is None
-        and feature.length[1] == 1
+        and feature.length[1] <= MAX_KEPT_ITEMS
         and (stats.item_size is None or stats.item_size[1] <= MAX_KEPT_BYTES)
     )
 
@@ -36,7 +40,18 @@ def possible_labels(features: Sequence[Feature], stats: Mapping[str, FeatureStat
 
 
 def suggest_label(features: Sequence[Feature], stats: Mapping[str, FeatureStats]) -> str | None:
-    return _best_named(possible_labels(features, stats), _LABEL_WORDS)
+    """Classes if there are any; else a value or list that is named just like a label."""
+    others = [
+        feature.name
+        for feature in features
+        if feature.name.lower() in ("label", "labels", "target")
+        and feature.content != "bytes"
+        and is_short_list(feature, one := stats[feature.name])
+        and (len(one.tally) > 1 if feature.length[1] == 1 else one.type != "float")
+        and (one.type == "float" or (feature.length[1] <= 32 and not one.tally_full))
+    ]
+    classes = _best_named(possible_labels(features, stats), _LABEL_WORDS)
+    return _best_named(others, _LABEL_WORDS) if classes is None else classes
 
 
 def suggest_id(features: Sequence[Feature], stats: Mapping[str, FeatureStats]) -> str | None:

@@ -1,6 +1,5 @@
 """The first pass: check one file, sum up its features, and keep a small row per record."""
 
-from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
@@ -12,33 +11,58 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from tarfold.convert.example import BadValueError, FeatureId, Record, Value, parse_record
-from tarfold.convert.foreign import guess_kind
+from tarfold.convert.content import content_hash
+from tarfold.convert.example import FeatureId, Value
+from tarfold.convert.kept import column_of, join_columns
+from tarfold.convert.records import Parsed, read_records
+from tarfold.convert.shard_records import read_shard
 from tarfold.convert.sources import SourceFile
 from tarfold.convert.specs import Spec
-from tarfold.convert.stats import FeatureStats, Place, located
-from tarfold.convert.tfrecord import FOOTER, HEADER, RecordReader
+from tarfold.convert.stats import FeatureStats, Place
+from tarfold.convert.tar_records import KEY, read_tar
+from tarfold.convert.tfrecord import HEADER
 from tarfold.shards.errors import DataError, explain, os_errors
-from tarfold.shards.manifest import Loss
+from tarfold.shards.manifest import TRAIN_ONLY, Loss
 
 MAX_FEATURES = 20_000
-#: The longest label or id. Without it, `--label image` would keep the whole source in memory.
-MAX_KEPT_BYTES = 4096
 
-#: A record's row. `offset` is its place in the source; `data` is where its bytes are read again.
-ROW = np.dtype([("record", "i8"), ("offset", "i8"), ("data", "i8"), ("size", "i8"), ("hash", "u8")])
+#: A record's row. `origin`, `record` and `offset` say where it first came from; `data`, `size` and
+#: `hash` where its bytes are read again, and what they must be.
+ROW = np.dtype(
+    [
+        *(("origin", "i4"), ("record", "i8"), ("offset", "i8")),
+        *(("data", "i8"), ("size", "u4"), ("hash", "u8")),
+        *(("content", "u8"), ("fold", "i2")),
+    ]
+)
 _RUN_RECORDS = 1024
 _RUN_BYTES = 4 * 2**20
-_ARROW_TYPES = {"int64": pa.int64(), "float": pa.float32(), "bytes": pa.large_binary()}
 
 
 @dataclass(frozen=True)
 class ScanOptions:
     specs: Mapping[str, Spec] = field(default_factory=dict)
-    #: Features whose value is kept for each record, such as the label and the id.
+    #: What an earlier conversion found. Unlike `specs`, these may name features that are not there.
+    known: Mapping[str, Spec] = field(default_factory=dict)
+    #: If not empty, all other features but the roles are skipped.
+    only: tuple[str, ...] = ()
+    #: The labels, the id and the like.
+    roles: tuple[str, ...] = ()
+    #: The features whose values are kept for each record: the roles, and those that a table has.
     keep: tuple[str, ...] = ()
     skip_corrupt: bool = False
     tally_limit: int = 256
+
+    @property
+    def all_specs(self) -> dict[str, Spec]:
+        return {**self.known, **self.specs}
+
+    def spec(self, name: str) -> Spec | None:
+        return self.specs.get(name) or self.known.get(name)
+
+    def skips(self, name: str) -> bool:
+        is_left_out = bool(self.only) and name not in self.only and name not in self.roles
+        return is_left_out or self.spec(name) == Spec("skip")
 
 
 @dataclass(frozen=True)
@@ -46,13 +70,16 @@ class Scan:
     source: SourceFile
     #: The file that holds the records' bytes uncompressed: the source itself, or its spill.
     data_path: str
+    #: Whether those bytes are Examples, or dumps.
+    has_examples: bool
     rows: np.ndarray[Any, Any]
-    #: For each kept feature that the file has, its first value in each record, or null.
+    #: The column of each kept feature.
     kept: dict[str, pa.Array]
     stats: dict[FeatureId, FeatureStats]
-    lost: tuple[Loss, ...]
+    lost: tuple[Loss, ...] = ()
+    warnings: tuple[str, ...] = ()
     #: Whether the file was read to its end.
-    complete: bool
+    complete: bool = True
 
 
 def scan_file(
@@ -63,50 +90,77 @@ def scan_file(
     limit: int | None = None,
     advance: Callable[[int], None] = lambda size: None,
 ) -> Scan:
-    """Scan at most `limit` records. A compressed file's records are copied to `spill`, if given.
+    """Scan at most `limit` records. Unless a writer can read them in place, they go to `spill`.
 
     `advance` hears how many more of the file's bytes are done.
     """
-    spill = None if source.compression == "none" else spill
     lost: list[Loss] = []
-    rows = array("Q")
-    sums = _Sums(options)
-    done = spilled = 0
-    with ExitStack() as stack:
-        stack.enter_context(os_errors("read", source.path))
-        file = stack.enter_context(open(source.path, "rb"))
-        copy = stack.enter_context(_open_spill(spill)) if spill else None
-        records = read_records(file, source, lost if options.skip_corrupt else None)
-        for run in _runs(islice(records, limit)):
-            for place, data, _ in run:
-                start = spilled if copy else place.offset + HEADER
-                digest = xxhash.xxh3_64_intdigest(data)
-                rows.extend((place.record, place.offset, start, len(data), digest))
-                spilled += len(data)
-            if copy:
-                with os_errors("write", spill):
-                    copy.writelines(data for _, data, _ in run)
-                    copy.flush()
-            sums.add(run)
-            advance(file.tell() - done)
-            done = file.tell()
+    losses = lost if options.skip_corrupt else None
+    warnings: list[str] = []
+    done = 0
+    with os_errors("read", source.path), open(source.path, "rb") as file:
+
+        def report(records: int) -> None:
+            nonlocal done
+            if source.shard:
+                at = done + source.size * records // source.shard[2].samples
+            else:
+                at = source.size if file.closed else file.tell()
+            advance(at - done)
+            done = at
+
+        if source.shard:
+            records = read_shard(source, options.roles)
+        elif source.kind == "tar":
+            records = read_tar(file, source, options.roles, losses, warnings)
+        else:
+            records = read_records(file, source, losses)
+        is_plain = source.kind == "tfrecord" and source.compression == "none"
+        scan = sum_up(source, islice(records, limit), options, None if is_plain else spill, report)
         complete = _is_exhausted(records)
     if complete:
         advance(source.size - done)
-    return Scan(
-        source=source,
-        data_path=spill or source.path,
-        rows=np.frombuffer(rows, ROW),
-        kept=sums.kept(),
-        stats=sums.stats,
+    return replace(
+        scan,
+        has_examples=source.kind == "tfrecord",
         lost=tuple(replace(loss, source=source.name) for loss in lost),
+        warnings=tuple(warnings),
         complete=complete,
     )
 
 
-def merge_stats(
-    stats: Iterable[dict[FeatureId, FeatureStats]],
-) -> dict[FeatureId, FeatureStats]:
+def sum_up(
+    source: SourceFile,
+    records: Iterable[Parsed],
+    options: ScanOptions,
+    spill: str | None,
+    advance: Callable[[int], None],
+) -> Scan:
+    """The scan of any run of records. `advance` hears how many more of them are done."""
+    sums = _Sums(options)
+    rows, spilled = [np.empty(0, ROW)], 0
+    with ExitStack() as stack:
+        copy = stack.enter_context(_open_spill(spill)) if spill else None
+        for run in _runs(records):
+            sums.add(run)
+            fields = []
+            for (_, number, offset), record, data, origin, fold in run:
+                where = spilled if copy else offset + HEADER, len(data)
+                hashes = xxhash.xxh3_64_intdigest(data), content_hash(record, sums.no_content)
+                fold = TRAIN_ONLY if source.train_only else fold
+                fields.append((origin, number, offset, *where, *hashes, fold))
+                spilled += len(data)
+            rows.append(np.array(fields, ROW))
+            if copy:
+                with os_errors("write", spill):
+                    copy.writelines(parsed.data for parsed in run)
+                    copy.flush()
+            advance(len(run))
+    kept = {name: join_columns(parts) for name, parts in sums.kept.items()}
+    return Scan(source, spill or source.path, False, np.concatenate(rows), kept, sums.stats)
+
+
+def merge_stats(stats: Iterable[dict[FeatureId, FeatureStats]]) -> dict[FeatureId, FeatureStats]:
     """Merge the files' sums, given in the files' order, and sort them by name."""
     merged: dict[FeatureId, FeatureStats] = {}
     for sums in stats:
@@ -116,41 +170,6 @@ def merge_stats(
             merged[key].merge(one)
         _check_feature_count(len(merged), "the sources have")
     return dict(sorted(merged.items()))
-
-
-Parsed = tuple[Place, bytes, Record]
-
-
-def read_records(file: BinaryIO, source: SourceFile, lost: list[Loss] | None) -> Iterator[Parsed]:
-    """A file's intact Examples. Anything else is an error, unless there is a list `lost`."""
-    refusal, any_example = None, False
-    for number, offset, data in RecordReader(file, source.path, source.compression, lost):
-        place = Place(source.path, number, offset)
-        try:
-            record = parse_record(data)
-        except BadValueError as error:
-            raise located(error, place) from None
-        if record is not None:
-            any_example = True
-            yield place, data, record
-            continue
-        kind = guess_kind(data)
-        refusal = refusal or DataError(
-            explain(
-                f"{place} is not an Example or a SequenceExample",
-                found=f"it seems to be {kind}",
-                fix="convert with --skip-corrupt to go on without it"
-                if any_example
-                else "leave this file out, or rewrite its records as Examples",
-            )
-        )
-        if lost is None or (not any_example and len(lost) >= _RUN_RECORDS):
-            raise refusal
-        size = HEADER + len(data) + FOOTER
-        lost.append(Loss(source.path, number, offset, size, 1, f"not an Example, but {kind}"))
-    # A whole file of another kind is a mistake in the command, not damage to pass over.
-    if refusal and not any_example:
-        raise refusal
 
 
 def _is_exhausted(records: Iterator[Parsed]) -> bool:
@@ -169,7 +188,7 @@ def _runs(records: Iterable[Parsed]) -> Iterator[list[Parsed]]:
     run, size = [], 0
     for parsed in records:
         run.append(parsed)
-        size += len(parsed[1])
+        size += len(parsed.data)
         if len(run) == _RUN_RECORDS or size >= _RUN_BYTES:
             yield run
             run, size = [], 0
@@ -192,36 +211,30 @@ class _Sums:
 
     def __init__(self, options: ScanOptions) -> None:
         self.stats: dict[FeatureId, FeatureStats] = {}
+        self.kept: dict[str, list[pa.Array]] = {name: [] for name in options.keep}
+        #: The features that are no part of a record's content.
+        self.no_content = {KEY, *options.roles}
         self._options = options
-        self._kept: dict[str, list[Any]] = {name: [] for name in options.keep}
 
     def add(self, run: list[Parsed]) -> None:
         values: dict[FeatureId, list[Value]] = defaultdict(list)
         places: dict[FeatureId, list[Place]] = defaultdict(list)
-        for place, _, record in run:
-            for key, value in record.items():
+        for parsed in run:
+            for key, value in parsed.record.items():
                 values[key].append(value)
-                places[key].append(place)
-        _check_feature_count(len(values.keys() | self.stats.keys()), f"{run[0][0].file} has")
+                places[key].append(parsed.place)
+        _check_feature_count(len(values.keys() | self.stats.keys()), f"{run[0].place.file} has")
         for key in sorted(values):
-            spec = self._options.specs.get(key[0])
+            name = key[0]
             if key not in self.stats:
-                self.stats[key] = FeatureStats(key[0], spec, self._options.tally_limit)
-            if spec is None or spec.meaning != "skip":
+                spec = self._options.spec(name)
+                self.stats[key] = FeatureStats(name, spec, self._options.tally_limit)
+            if self._options.skips(name):
+                self.no_content.add(name)
+            else:
                 self.stats[key].add(values[key], places[key])
-        for name, kept in self._kept.items():
-            found = (record.get((name, False)) for _, _, record in run)
-            kept.extend(_first(value.items) if value else None for value in found)
-
-    def kept(self) -> dict[str, pa.Array]:
-        return {
-            name: pa.array(values, _ARROW_TYPES[stats.type])
-            for name, values in self._kept.items()
-            if (stats := self.stats.get((name, False))) and stats.type
-        }
-
-
-def _first(items: Any) -> Any:
-    if not len(items):
-        return None
-    return items[0][:MAX_KEPT_BYTES] if isinstance(items, list) else items.item(0)
+        for name, parts in self.kept.items():
+            if self._options.skips(name):
+                parts.append(column_of([None] * len(run)))
+            else:
+                parts.append(column_of([parsed.record.get((name, False)) for parsed in run]))

@@ -7,12 +7,17 @@ import stat
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import BinaryIO
 
-from tarfold.convert.compression import Inflater
+from braceexpand import braceexpand
+
+from tarfold.convert.compression import Inflater, tar_compression
 from tarfold.convert.tfrecord import HEADER, detect_compression, record_length
 from tarfold.shards.errors import DataError, StorageError, UsageError, explain, os_errors
-from tarfold.shards.manifest import MANIFEST
+from tarfold.shards.manifest import Manifest, Shard, is_dataset
+
+WORK_FOLDER = ".tarfold-work"
 
 Path = str | os.PathLike[str]
 
@@ -29,6 +34,7 @@ _TOOL_FOLDER = re.compile(
     r"\.git|\.ipynb_checkpoints|__MACOSX|__pycache__|_temporary|\.tarfold-work|beam-temp-.*"
     r"|.*\.incomplete\w*"
 )
+_MOST_FILES = 10**7
 _PART = re.compile(r"(.*?)(\d+)-of-(\d{1,6})(\D.*)?", re.DOTALL)
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a ZIP archive: unpack it first",
@@ -50,6 +56,14 @@ class SourceFile:
     name: str
     size: int
     compression: str
+    #: "tfrecord", "tar", or "shard" for one of a tarfold dataset.
+    kind: str = "tfrecord"
+    #: The number, among the manifest's sources, of the file that its records first came from.
+    #: A shard's records add their own source's number to it.
+    origin: int = 0
+    train_only: bool = False
+    #: For a shard: its dataset's place and manifest, and its entry there.
+    shard: tuple[str, Manifest, Shard] | None = None
 
 
 @dataclass(frozen=True)
@@ -60,15 +74,19 @@ class Sources:
 
 
 def find_sources(
-    patterns: Path | Sequence[Path], *, exclude: str | None = None, keep_damaged: bool = False
+    patterns: Path | Sequence[Path],
+    *,
+    exclude: str | None = None,
+    keep_damaged: bool = False,
+    kind: str = "tfrecord",
 ) -> Sources:
-    """List the TFRecord files, apart from those under the folder `exclude`.
+    """List the TFRecord files, or the tars, apart from those under the folder `exclude`.
 
-    A file that may be data but is no TFRecord is an error. With `keep_damaged` it is listed
+    A file that may be data but is of another kind is an error. With `keep_damaged` it is listed
     instead, so that the scan can save what is intact in it and record the rest as lost.
     """
-    given = [patterns] if isinstance(patterns, str | os.PathLike) else patterns
-    texts = [os.fspath(pattern) for pattern in given]
+    texts = as_paths(patterns)
+    noun = "TFRecord" if kind == "tfrecord" else "tar"
     skipped: dict[str, list[str]] = defaultdict(list)
     paths = {path for text in texts for path in _expand(text, exclude, skipped)}
     found, seen = [], set()
@@ -81,24 +99,34 @@ def find_sources(
                 skipped["listed twice, read once"].append(path)
             elif not status.st_size:
                 skipped["empty"].append(path)
-            elif compression := _compression(path, keep_damaged):
+            elif compression := (
+                _compression(path, keep_damaged) if kind == "tfrecord" else _tar_compression(path)
+            ):
                 found.append((path, status.st_size, compression))
             else:
-                skipped["not TFRecords"].append(path)
+                skipped[f"not {noun}s"].append(path)
             seen.add(os.path.realpath(path))
     notes = [f"skipped {len(names)} ({why}): {some(names)}" for why, names in skipped.items()]
     if not found:
         raise DataError(
             explain(
-                f"no records in {some(texts)}: there is no TFRecord file with any",
+                f"no records in {some(texts)}: there is no {noun} file with any",
                 found="; ".join(notes) or "no files",
-                fix="give the TFRecord files, their folder or a glob",
+                fix=f"give the {noun} files, their folder or a glob",
             )
         )
     root = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path, _, _ in found])
-    files = (SourceFile(path, _name(path, root), size, kind) for path, size, kind in found)
+    files = (
+        SourceFile(path, _name(path, root), size, compression, kind)
+        for path, size, compression in found
+    )
     parts = [path for path, _, _ in found] + skipped["empty"]
     return Sources(tuple(files), (*notes, *_absent_parts(parts)))
+
+
+def as_paths(patterns: Path | Sequence[Path]) -> list[str]:
+    given = [patterns] if isinstance(patterns, str | os.PathLike) else patterns
+    return [os.path.expanduser(pattern) for pattern in given]
 
 
 def some(names: Sequence[str], most: int = 4) -> str:
@@ -115,18 +143,29 @@ def _expand(pattern: str, exclude: str | None, skipped: dict[str, list[str]]) ->
         raise UsageError(
             explain(f"cannot read {pattern}: sources must be local", fix="copy the files first")
         )
-    pattern = os.path.expanduser(pattern)
     # A name that exists is never a glob, whatever brackets it has.
     literal = os.path.lexists(pattern)
+    if not literal and (options := _braces(pattern)) != [pattern]:
+        for option in options:
+            yield from _expand(option, exclude, skipped)
+        return
     matches = [pattern] if literal else sorted(glob.glob(pattern, recursive=True))
     if not matches:
         raise StorageError(explain(f"no file or folder matches {pattern}", fix="check the path"))
-    visited = {os.path.realpath(exclude)} if exclude else set()
+    visited = {os.path.realpath(f"{exclude}{end}") for end in ("", f"/{WORK_FOLDER}") if exclude}
     for match in matches:
         if not os.path.isdir(match):
             yield os.path.normpath(match)
         elif literal or not _passed_over(match, skipped):
             yield from _walk(os.path.normpath(match), visited, skipped)
+
+
+def _braces(pattern: str) -> Iterable[str]:
+    """shard-{000..011}.tar, as WebDataset's users write it."""
+    try:
+        return list(islice(braceexpand(pattern, escape=False), _MOST_FILES))
+    except ValueError:  # braces that do not pair
+        return [pattern]
 
 
 def _walk(folder: str, visited: set[str], skipped: dict[str, list[str]]) -> Iterator[str]:
@@ -144,7 +183,7 @@ def _walk(folder: str, visited: set[str], skipped: dict[str, list[str]]) -> Iter
 def _passed_over(folder: str, skipped: dict[str, list[str]]) -> bool:
     if _TOOL_FOLDER.fullmatch(os.path.basename(os.path.normpath(folder))):
         skipped["folders of other tools"].append(folder)
-    elif os.path.isdir(f"{folder}/index") and os.path.isfile(f"{folder}/{MANIFEST}"):
+    elif is_dataset(folder):
         skipped["converted datasets"].append(folder)
     else:
         return False
@@ -163,7 +202,7 @@ def _compression(path: str, keep_damaged: bool) -> str | None:
         return None
     guess = next((text for magic, text in _OTHER_FORMATS.items() if head.startswith(magic)), "")
     if head[257:262] == b"ustar":
-        guess = "a tar archive: unpack it first"
+        guess = "a tar archive: unpack it, or if it is a WebDataset shard use `tarfold reshard`"
     if keep_damaged and not guess:
         return compression
     raise DataError(
@@ -173,6 +212,18 @@ def _compression(path: str, keep_damaged: bool) -> str | None:
             found=guess,
             fix="name the TFRecord files alone, as in 'data/*.tfrec'"
             + ("" if guess else ", or convert with --skip-corrupt to keep what is intact"),
+        )
+    )
+
+
+def _tar_compression(path: str) -> str | None:
+    compression = tar_compression(path)
+    if compression or _COMPANION.fullmatch(os.path.basename(path)) or path.endswith(".parquet"):
+        return compression
+    raise DataError(
+        explain(
+            f"{path} is not a tar file, or its start is damaged",
+            fix="name the tars alone, as in 'data/*.tar'; for TFRecords use `tarfold convert`",
         )
     )
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ class Spec:
     dtype: str = ""
     #: One axis may be -1, which takes whatever is left.
     shape: tuple[int, ...] = ()
+    #: A hint says what the feature's bytes mean, but lets it hold numbers or arrays instead.
+    is_hint: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         if self.meaning != "array":
@@ -63,7 +65,10 @@ def as_arrays(name: str, spec: Spec, value: Value) -> Value:
     """Make one array of each byte string, or of each number list (in a feature list, each step)."""
     if value.type is None and not value.steps:
         return value
-    if value.type == "bytes":
+    if value.type == "array":
+        arrays = [_reshape(name, spec, _cast(name, spec, item.ravel())) for item in value.items]
+        return Value(value.type, arrays, value.steps)
+    if value.type in ("bytes", "member"):
         arrays = [_from_bytes(name, spec, item) for item in value.items]
         return Value(value.type, arrays, value.steps)
     numbers = _cast(name, spec, np.asarray(value.items))

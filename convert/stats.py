@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tarfold.convert.example import BadValueError, Value, is_present
+from tarfold.convert.example import NUMBER_TYPES, BadValueError, Value, is_present
 from tarfold.convert.probe import Kind, Probe, count_values, probe
 from tarfold.convert.specs import Spec, as_arrays
 from tarfold.shards.errors import DataError, explain, feature_flag
 from tarfold.shards.schema import Span
+from tarfold.shards.tar import MAX_AXES
 
 #: Of one feature in one record, as arrays. A member's size must fit in 31 bits.
 MAX_FEATURE_BYTES = 2_000_000_000
@@ -94,6 +95,10 @@ class FeatureStats:
     #: The number of different pixel values in the first few one-channel images.
     pixel_values: list[int] = field(default_factory=list)
 
+    @property
+    def holds_arrays(self) -> bool:
+        return self.type == "array" or (self.spec is not None and self.spec.meaning == "array")
+
     def add(self, values: Sequence[Value], places: Sequence[Place]) -> None:
         """Take in this feature's values from a run of records."""
         present, at = [], []
@@ -114,7 +119,7 @@ class FeatureStats:
             self.steps = widen(self.steps, _span([len(lengths) for lengths in steps]))
             counts = [length for lengths in steps for length in lengths]
         self.length = widen(self.length, _span(counts))
-        if self.type == "bytes" or (self.spec and self.spec.meaning == "array"):
+        if self.type not in NUMBER_TYPES or self.holds_arrays:
             for value, place in zip(present, at, strict=True):
                 most = self.size + MAX_FEATURE_BYTES
                 for item in value.items:
@@ -163,9 +168,9 @@ class FeatureStats:
         try:
             if self.spec.meaning == "array":
                 return as_arrays(self.name, self.spec, value)
-            if value.type not in (None, "bytes"):
+            if value.type not in (None, "bytes", "member") and not self.spec.is_hint:
                 raise BadValueError(
-                    f"{self.name!r} holds {value.type} numbers, so it cannot be {self.spec}",
+                    f"{self.name!r} holds {value.type} values, so it cannot be {self.spec}",
                     "a type and shape in --feature, such as float32[28,28]",
                 )
         except BadValueError as error:
@@ -185,8 +190,10 @@ class FeatureStats:
     def _add_item(self, item: Any, place: Place) -> None:
         meaning = self.spec.meaning if self.spec else None
         found: Probe | None
-        if meaning == "array":
+        if self.holds_arrays:
             size = item.nbytes
+            if item.ndim > MAX_AXES:
+                raise located(BadValueError(f"{self.name!r} has over {MAX_AXES} axes"), place)
             found = Kind("array", "raw", item.dtype.name), item.shape
         else:
             size = len(item)

@@ -10,8 +10,9 @@ from tarfold.convert.example import FeatureId, Record
 from tarfold.convert.infer import Schema, infer_schema
 from tarfold.convert.progress import Progress
 from tarfold.convert.raw_guess import Guess, guess_array
+from tarfold.convert.records import read_records
 from tarfold.convert.roles import possible_labels, suggest_id, suggest_label
-from tarfold.convert.scan import Scan, ScanOptions, merge_stats, read_records, scan_file
+from tarfold.convert.scan import Scan, ScanOptions, merge_stats, scan_file
 from tarfold.convert.sources import SourceFile, Sources, some
 from tarfold.convert.specs import Spec
 from tarfold.convert.stats import FeatureStats
@@ -55,7 +56,7 @@ def survey(
         limit = -(-sample // count)
     else:
         progress.begin("scan", sum(file.size for file in files), "B")
-    options = ScanOptions(specs, (), skip_corrupt, _TALLY_LIMIT)
+    options = ScanOptions(specs, skip_corrupt=skip_corrupt, tally_limit=_TALLY_LIMIT)
     records, read_bytes, complete = 0, 0.0, len(files) == len(sources.files)
     lost: list[Loss] = []
 
@@ -69,7 +70,7 @@ def survey(
             yield scan.stats
 
     stats = merge_stats(sums())
-    schema = infer_schema(stats, records, some([file.path for file in files], 2), specs)
+    schema = infer_schema(stats, records, some([file.path for file in files], 2), options)
     raw = [f for f in schema.features if f.content == "bytes" and f.source_name not in specs]
     guesses = {
         feature.source_name: guess
@@ -130,5 +131,5 @@ def _guess(feature: Feature, stats: FeatureStats, files: Sequence[SourceFile]) -
     key = (feature.source_name, feature.steps is not None)
     with os_errors("read", source.path), open(source.path, "rb") as file:
         parsed = islice(read_records(file, source, []), stats.typed_at.record + _EXAMPLES)
-        records: list[Record] = [record for _, _, record in parsed if key in record]
+        records: list[Record] = [one.record for one in parsed if key in one.record]
     return guess_array(feature, stats, records)

@@ -31,17 +31,31 @@ class Interpreter:
             number, feature = self._features[key]
             items = value.items
             if feature.content == "number":
-                items = items if value.type else np.empty(0, feature.dtype)
+                items = np.asarray(items, feature.dtype)
             elif feature.content == "text":
                 items = [item.decode() for item in items]
             elif feature.content != "array":
                 items = list(items)
             else:
-                if "tensor" in feature.formats:
-                    items = [parse_tensor(item) for item in items]
-                else:
-                    value = as_arrays(feature.name, self._specs[feature.source_name], value)
+                spec = self._specs.get(feature.source_name)
+                if spec and spec.meaning == "array":
+                    value = as_arrays(feature.name, spec, value)
                     items = list(value.items)
+                elif value.type != "array":
+                    items = [parse_tensor(item) for item in items]
                 if feature.storage == "packed":
                     items = np.array(items, feature.dtype).reshape(-1, *feature.item_shape)
             yield number, feature, items, value.steps
+
+    def sample(self, record: Record) -> dict[str, Any]:
+        """What `Dataset(decode=False)[i]` gives, with arrays that the caller may change."""
+        return {
+            feature.name: feature.nest(_writable(items), steps)
+            for _, feature, items, steps in self.values(record)
+        }
+
+
+def _writable(items: Any) -> Any:
+    if isinstance(items, list):
+        return [_writable(item) for item in items]
+    return items.copy() if isinstance(items, np.ndarray) and not items.flags.writeable else items

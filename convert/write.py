@@ -1,7 +1,7 @@
 """Writing one shard and its index from its plan."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any
 
 import google_crc32c
@@ -10,16 +10,14 @@ import pyarrow as pa
 import xxhash
 
 from tarfold.convert.encode import Encoder, Member
+from tarfold.convert.layout import Layout, ShardPlan
 from tarfold.convert.output import Output
-from tarfold.convert.plan import Layout, ShardPlan
+from tarfold.convert.pull import pull_records
 from tarfold.shards import tar
-from tarfold.shards.errors import DataError, explain, os_errors
 from tarfold.shards.index import MEMBER_COLUMNS, index_bytes, index_schema
-from tarfold.shards.manifest import UNLABELLED, File, Shard
+from tarfold.shards.manifest import File, Shard
+from tarfold.shards.runs import cut_runs
 
-# Records are read, encoded and written a run at a time, which bounds a writer's memory.
-_RUN_RECORDS = 4096
-_RUN_BYTES = 4 * 2**20
 _PADDING = [bytes(size) for size in range(tar.BLOCK)]
 
 
@@ -31,13 +29,14 @@ def write_shard(
 ) -> Shard:
     """Both files appear under their names only when whole, and writing them again is harmless."""
     encoder = Encoder(layout)
-    schema = index_schema(layout.features)
+    schema = index_schema(layout.manifest)
     stream = _TarStream()
     batches = []
     with output.create(plan.tar_path) as file:
-        for run in _runs(plan.sizes):
-            records = _pull(layout, plan.sources[run], plan.rows[run])
-            encoded = list(map(encoder.encode, records, plan.labels[run].tolist()))
+        for run in cut_runs(plan.sizes):
+            records = pull_records(layout.files, plan.files[run], plan.rows[run])
+            labels, added = plan.columns["label"][run].to_pylist(), plan.added[run].to_pylist()
+            encoded = list(map(encoder.encode, records, labels, added or repeat({})))
             data, members = stream.add(plan.first_row + run.start, [one for one, _ in encoded])
             file.write(data)
             batches.append(_index_rows(schema, plan, run, members, [row for _, row in encoded]))
@@ -46,11 +45,10 @@ def write_shard(
     index = index_bytes(pa.Table.from_batches(batches, schema).combine_chunks())
     with output.create(plan.index_path) as file:
         file.write(index)
-    classes, counts = np.unique(plan.labels[plan.labels != UNLABELLED], return_counts=True)
     return Shard(
         fold=plan.fold,
         samples=sum(batch.num_rows for batch in batches),
-        class_counts=tuple(zip(classes.tolist(), counts.tolist(), strict=True)),
+        class_counts=plan.class_counts,
         tar=File(plan.tar_path, stream.size, stream.crc, stream.hasher.hexdigest()),
         index=File(
             plan.index_path,
@@ -59,38 +57,6 @@ def write_shard(
             xxhash.xxh3_128_hexdigest(index),
         ),
     )
-
-
-def _runs(sizes: np.ndarray[Any, Any]) -> Iterator[slice]:
-    ends = np.cumsum(sizes, dtype=np.float64)
-    start = 0
-    while start < len(sizes):
-        stop = min(int(np.searchsorted(ends, ends[start] + _RUN_BYTES)) + 1, start + _RUN_RECORDS)
-        yield slice(start, stop)
-        start = stop
-
-
-def _pull(layout: Layout, sources: np.ndarray[Any, Any], rows: np.ndarray[Any, Any]) -> list[bytes]:
-    """Read records by offset, one file at a time, and make sure that they are those scanned."""
-    records = [b""] * len(rows)
-    for source in np.unique(sources).tolist():
-        path = layout.data_paths[source]
-        wanted = np.flatnonzero(sources == source)
-        wanted = wanted[np.argsort(rows["data"][wanted])]
-        with os_errors("read", path), open(path, "rb", buffering=0) as file:
-            for at, (number, _, start, size, digest) in zip(
-                wanted.tolist(), rows[wanted].tolist(), strict=True
-            ):
-                records[at] = os.pread(file.fileno(), size, start)
-                if xxhash.xxh3_64_intdigest(records[at]) != digest:
-                    raise DataError(
-                        explain(
-                            f"record {number} of {layout.source_paths[source]} changed while it "
-                            "was being converted",
-                            fix="convert again once nothing writes to the file",
-                        )
-                    )
-    return records
 
 
 class _TarStream:
@@ -146,8 +112,9 @@ def _index_rows(
 ) -> pa.RecordBatch:
     rows = plan.rows[run]
     columns = {
-        "label": plan.labels[run],
-        "source": plan.sources[run],
+        **{name: plan.columns[name][run].combine_chunks() for name in plan.columns.column_names},
+        "source": rows["origin"],
+        "content_hash": rows["content"],
         "record": rows["record"],
         "record_offset": rows["offset"],
         "record_hash": rows["hash"],

@@ -17,6 +17,7 @@ from tarfold.loader.collate import channels_first, collate
 from tarfold.loader.decode import Decoder, Failures, is_present
 from tarfold.loader.forms import Form
 from tarfold.loader.gather import can_gather, gather
+from tarfold.loader.labels import Labeller
 from tarfold.loader.raw import RawSamples
 from tarfold.shards.errors import DecodeError, UsageError, explain
 from tarfold.shards.hashing import Ints, derive
@@ -88,7 +89,7 @@ class Built(NamedTuple):
 class Batcher:
     forms: dict[str, Form]
     decoder: Decoder
-    has_label: bool
+    labeller: Labeller | None
     seed: int
     mask_errors: bool
     transform: Transform | None
@@ -103,14 +104,16 @@ class Batcher:
         if any(form.feature and self.decoder.is_decoded_media(form.feature) for form in forms):
             return 1
         size = sum(math.prod(f.shape) * np.dtype(f.dtype).itemsize for f in forms if f.dtype)
+        if self.labeller and self.labeller.kind == "multi":
+            size += 4 * self.labeller.classes
         return max(_TASK_BYTES // (batch_size * max(size, stored_bytes)), 1)
 
     def build(self, task: Task, pool: Executor) -> list[Built]:
         """Work per sample goes to `pool`; the rest is done in this thread."""
         failures: Failures = {} if self.mask_errors else None
         entries: dict[str, Any] = {}
-        if self.has_label:
-            entries[LABEL] = task.raw.labels[task.start : task.stop].copy()
+        if self.labeller:
+            entries[LABEL] = self.labeller.batch(task.raw, task.start, task.stop)
         if self.transform:
             entries.update(self._transformed(task, pool, failures))
         else:
@@ -203,8 +206,8 @@ class Batcher:
             if form.feature
         }
         columns[INDEX] = task.raw.rows[start:stop].tolist()
-        if self.has_label:
-            columns[LABEL] = task.raw.labels[start:stop].tolist()
+        if self.labeller:
+            columns[LABEL] = self.labeller.samples(task.raw, start, stop)
         samples = []
         for at in range(stop - start):
             sample = {key: values[at] for key, values in columns.items() if values[at] is not None}

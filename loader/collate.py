@@ -31,6 +31,8 @@ def collate(form: Form, values: list[Any], rows: Ints, pool: BufferPool) -> dict
     present = np.array([value is not None for value in values])
     if form.present_key:
         entries[form.present_key] = present
+    if form.is_objects and not any(isinstance(v, np.ndarray | torch.Tensor) for v in values):
+        return entries
     from_torch = [isinstance(leaf, torch.Tensor) for leaf in _leaves(values)]
     if not from_torch and form.dtype is None:
         return entries

@@ -11,12 +11,14 @@ import pyarrow as pa
 
 from tarfold.loader.decode import Decoder
 from tarfold.loader.fetch import Reader
+from tarfold.loader.labels import Labeller
 from tarfold.loader.order import Tape
 from tarfold.loader.ranks import find_ranks, given_ranks, require_own_thread
 from tarfold.loader.table import read_table
-from tarfold.loader.view import View
+from tarfold.loader.view import Blend, Rows, View
 from tarfold.shards.errors import UsageError, explain, needs_extra, whole_number
-from tarfold.shards.manifest import UNLABELLED, read_manifest
+from tarfold.shards.manifest import TRAIN_ONLY, UNLABELLED, read_manifest
+from tarfold.shards.page import notebook_view
 from tarfold.shards.schema import INDEX, LABEL, Feature
 from tarfold.shards.storage import open_store
 
@@ -72,6 +74,9 @@ class Dataset:
             f"<Dataset of {len(self):,} samples in {self._reader.store.url('')}: {self.features}>"
         )
 
+    def _repr_html_(self) -> str:
+        return notebook_view(self._reader.manifest, self._reader.store.url(""), len(self))
+
     def __getitem__(self, position: int) -> dict[str, Any]:
         """One sample by its features' names, with `__index__` and, given a label, `__label__`."""
         try:
@@ -89,12 +94,16 @@ class Dataset:
         sample = {name: value for name, value in values.items() if value is not None}
         if INDEX not in values:
             sample[INDEX] = int(raw.rows[0])
-        if LABEL not in values and self._reader.manifest.label is not None:
-            sample[LABEL] = int(raw.labels[0])
+        if LABEL not in values and (labeller := Labeller.of(self._reader.manifest)):
+            sample[LABEL] = labeller.samples(raw, 0, 1)[0]
         return sample
 
-    def split(self, fold: int) -> tuple["Dataset", "Dataset"]:
-        """(train, validation): all other folds, and this one. Unlabelled samples are in neither."""
+    def split(self, fold: int, train_only: bool = True) -> tuple["Dataset", "Dataset"]:
+        """(train, validation): all other folds, and this one. Unlabelled samples are in neither.
+
+        With `train_only`, train also has the outside data, less what shares its content, id or
+        group with a sample of this fold.
+        """
         if self.num_folds == 1:
             raise UsageError(
                 explain(
@@ -103,7 +112,13 @@ class Dataset:
                 )
             )
         held_out = self.folds([fold])
-        return self.folds([other for other in range(self.num_folds) if other != fold]), held_out
+        others = set(range(self.num_folds)) - {fold} | ({TRAIN_ONLY} if train_only else set())
+        barred = [
+            start + row
+            for start, shard in zip(self._reader.edges, self._reader.manifest.shards, strict=False)
+            for row in dict(shard.barred).get(fold, ())
+        ]
+        return self._with(self._in(others)._view.without(np.array(barred, np.int64))), held_out
 
     def folds(self, folds: Iterable[int]) -> "Dataset":
         """The samples of these folds."""
@@ -124,7 +139,7 @@ class Dataset:
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
         """A row per sample: `__index__`, `__fold__`, `__label__`, `__source__` and small features.
 
-        It reads no shard. The fold and the label are -1 where there is none.
+        It reads no shard. The fold is -1 for unlabelled samples, and -2 for train-only ones.
         """
         return read_table(self._reader, self._view, columns)
 
@@ -148,7 +163,8 @@ class Dataset:
         if ranks is None:
             require_own_thread()
         tape = self._tape(whole_number("seed", seed, 0))
-        return Pipeline(Samples(self._reader, self._view, tape, shuffle, ranks or find_ranks()))
+        view = self._for_order(shuffle)
+        return Pipeline(Samples(self._reader, view, tape, shuffle, ranks or find_ranks()))
 
     def _in(self, folds: set[int]) -> "Dataset":
         shards = enumerate(self._reader.manifest.shards)
@@ -158,6 +174,12 @@ class Dataset:
         other = copy.copy(self)
         other._view = view
         return other
+
+    def _for_order(self, shuffle: bool) -> Rows:
+        outside = self._in({TRAIN_ONLY})._view
+        if not shuffle or not len(outside):
+            return self._view
+        return Blend(self._in({UNLABELLED, *range(self.num_folds)})._view, outside)
 
     def _tape(self, seed: int) -> Tape:
         shards = [self._reader.manifest.shards[n] for n in np.unique(self._view.shards)]

@@ -1,5 +1,6 @@
 """From raw samples to the values that `ds[i]` and a transform see."""
 
+import gzip
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,9 +11,9 @@ from numpy.typing import NDArray
 
 from tarfold.loader.images import Size, decode_image
 from tarfold.loader.raw import RawSamples
-from tarfold.shards.errors import DecodeError, explain
+from tarfold.shards.errors import DecodeError, explain, needs_extra
 from tarfold.shards.index import feature_column
-from tarfold.shards.media import AUDIO_FORMATS, media_format
+from tarfold.shards.media import AUDIO_FORMATS, ENCODED_SUFFIXES, NUMBER_SUFFIXES, media_format
 from tarfold.shards.schema import Feature
 from tarfold.shards.tar import NPY_HEADER, npy_array
 
@@ -29,7 +30,7 @@ class Decoder:
     image_size: Size | None = None
 
     def is_decoded_media(self, feature: Feature) -> bool:
-        return self.media and feature.content in ("image", "audio")
+        return self.media and feature.content in ("image", "audio", "encoded")
 
     def item_shape(self, feature: Feature) -> tuple[int, ...]:
         """The largest shape of a decoded item."""
@@ -54,7 +55,7 @@ class Decoder:
             ]
         present = is_present(feature, raw, start, stop).tolist()
         return [
-            feature.nest(flat, steps) if there else None
+            feature.nest(flat, steps if feature.steps else None) if there else None
             for flat, steps, there in zip(items, listed, present, strict=True)
         ]
 
@@ -77,6 +78,8 @@ class Decoder:
         try:
             if feature.content == "image":
                 return decode_image(data, feature, self.image_size, out)
+            if feature.content == "encoded":
+                return _decode_member(bytes(data), feature)
             return _decode_audio(data, feature)
         except (ImportError, MemoryError):
             raise
@@ -92,6 +95,8 @@ class Decoder:
             if failures is None:
                 raise error from cause
             failures.setdefault(at, error)
+        if feature.content == "encoded":
+            return 0 if feature.formats[0] in NUMBER_SUFFIXES else None
         if out is None:
             return np.zeros(self.item_shape(feature), feature.dtype)
         out[...] = 0
@@ -138,6 +143,18 @@ def _inline_values(feature: Feature, values: list[Any]) -> list[Any]:
         None if value is None else [np.array(step, feature.dtype) for step in value]
         for value in values
     ]
+
+
+def _decode_member(data: bytes, feature: Feature) -> Any:
+    """A member of someone's tar, as webdataset would decode it, but never as a pickle."""
+    with needs_extra("torch"):
+        from webdataset.autodecode import decoders
+
+    if feature.formats[0] not in ENCODED_SUFFIXES:
+        raise ValueError(f"tarfold does not decode {feature.formats[0]} files")
+    if feature.source_name.endswith(".gz"):
+        data = gzip.decompress(data)
+    return decoders[feature.formats[0]](data)
 
 
 def _decode_audio(data: memoryview, feature: Feature) -> NDArray[Any]:

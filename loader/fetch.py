@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from functools import cached_property
 from itertools import chain, groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-import google_crc32c
 import numpy as np
 import pyarrow as pa
 
 from tarfold.loader.prefetch import INLINE
 from tarfold.loader.raw import ALL_MEMBERS, Members, RawSamples
-from tarfold.loader.view import spans
 from tarfold.shards.hashing import Ints
-from tarfold.shards.index import ShardIndex, feature_column, read_index
+from tarfold.shards.index import ShardIndex, feature_column, read_checked, read_index
 from tarfold.shards.manifest import Manifest
+from tarfold.shards.runs import edges_of, spans
 from tarfold.shards.schema import Feature
-from tarfold.shards.storage import Store, damaged
+from tarfold.shards.storage import Store
 from tarfold.shards.tar import BLOCK
 
 #: Reading over a gap this small is cheaper than another request.
@@ -59,6 +59,10 @@ class Reader:
     def __reduce__(self) -> tuple[Any, ...]:
         return Reader, (self.store, self.manifest)
 
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.manifest.fingerprint
+
     def shard_of(self, rows: Any) -> Any:
         return np.searchsorted(self.edges, rows, "right") - 1
 
@@ -98,7 +102,7 @@ class Reader:
             name: _members(joined, chosen, len(unique), buffers).take(order)
             for name, chosen in groups.items()
         }
-        return RawSamples(rows, columns.pop("label").to_numpy().astype(np.int64), columns, members)
+        return RawSamples(rows, columns, members)
 
     def _load_indexes(self, shards: list[int], pool: Executor) -> dict[int, ShardIndex]:
         """No lock guards the cache, since a fork could copy one while it is held. At worst two
@@ -117,7 +121,7 @@ class Reader:
         return {shard: entry[0] if entry else loaded[shard] for shard, entry in cached.items()}
 
     def _read_index(self, shard: int) -> ShardIndex:
-        return read_index(self.store, self.manifest.shards[shard], self.manifest.features)
+        return read_index(self.store, self.manifest, self.manifest.shards[shard])
 
     def _read_all(self, ranges: list[_Range], pool: Executor) -> list[pa.Buffer]:
         # A task per range would spend more time handing the GIL over than reading short ones.
@@ -128,17 +132,7 @@ class Reader:
     def _read(self, ranges: list[_Range]) -> list[pa.Buffer]:
         buffers = []
         for shard, group in groupby(ranges, attrgetter("shard")):
-            file, wanted = self.manifest.shards[shard].tar, list(group)
-            parts = self.store.read_ranges(
-                file.path, [(r.start, r.stop) for r in wanted], file.size
-            )
-            for part, (_, start, stop, before, after) in zip(parts, wanted, strict=True):
-                if google_crc32c.extend(before, memoryview(part)) != after:
-                    raise damaged(
-                        self.store.url(file.path),
-                        f"bytes {start:,} to {stop:,} do not match their checksum",
-                    )
-            buffers += parts
+            buffers += read_checked(self.store, self.manifest.shards[shard], [r[1:] for r in group])
         return buffers
 
 
@@ -172,6 +166,6 @@ def _rows_of(table: pa.Table, local: Ints) -> pa.Table:
 
 
 def _members(found: _Found, chosen: Any, samples: int, buffers: list[pa.Buffer]) -> Members:
-    first = np.concatenate([[0], np.cumsum(np.bincount(found.sample[chosen], minlength=samples))])
+    first = edges_of(np.bincount(found.sample[chosen], minlength=samples))
     size = found.size[chosen].astype(np.int64)
     return Members(buffers, first, found.range[chosen], found.offset[chosen], size)

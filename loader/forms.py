@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tarfold.loader.decode import Decoder
 from tarfold.shards.errors import UsageError, explain
+from tarfold.shards.media import NUMBER_SUFFIXES
 from tarfold.shards.schema import Feature, free_name, varies
 
 
@@ -28,6 +29,14 @@ class Form:
     shape_key: str | None = None
 
     @property
+    def is_objects(self) -> bool:
+        """Decoded JSON and the like may have any structure, so nothing tries to stack it."""
+        feature = self.feature
+        if feature is None or feature.content != "encoded":
+            return False
+        return not (self.dtype or self.pad or feature.formats == ("npy",))
+
+    @property
     def is_image(self) -> bool:
         return bool(self.dtype and self.feature and self.feature.content == "image")
 
@@ -40,7 +49,7 @@ def make_forms(
     for key, length in pad.items():
         if key not in forms and has_transform:
             forms[key] = Form(key, pad=length, length_key=free_name(f"{key}.length", keys))
-        elif not has_transform and not (key in forms and forms[key].padded_axes):
+        elif not has_transform and not (key in forms and _can_pad(forms[key])):
             lists = [form.key for form in forms.values() if form.shape and not form.is_image]
             raise UsageError(
                 explain(
@@ -51,6 +60,10 @@ def make_forms(
     return forms
 
 
+def _can_pad(form: Form) -> bool:
+    return bool(form.padded_axes or (form.feature and form.feature.formats == ("npy",)))
+
+
 def _form(
     feature: Feature, decoder: Decoder, pad: int | None, taken: Collection[str], transformed: bool
 ) -> Form:
@@ -58,7 +71,9 @@ def _form(
         return free_name(f"{feature.key}.{suffix}", taken) if needed else None
 
     present = key("present", feature.optional)
-    if feature.content not in ("number", "array") and not decoder.is_decoded_media(feature):
+    if feature.content == "encoded" and feature.formats[0] in NUMBER_SUFFIXES and decoder.media:
+        return Form(feature.key, feature, "int64", present_key=present)
+    if feature.dtype is None or (feature.content in ("image", "audio") and not decoder.media):
         return Form(
             feature.key, feature, pad=pad, present_key=present, length_key=key("length", pad)
         )

@@ -5,12 +5,14 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any, Literal
 
+from tarfold.loader import state
 from tarfold.loader.batch import Batch, Batcher, Built, Transform
 from tarfold.loader.dataset import Dataset
 from tarfold.loader.decode import Decoder
-from tarfold.loader.epochs import Epochs
+from tarfold.loader.epochs import Epochs, Position
 from tarfold.loader.forms import make_forms
 from tarfold.loader.images import Size
+from tarfold.loader.labels import Labeller
 from tarfold.loader.order import Order
 from tarfold.loader.ranks import (
     find_ranks,
@@ -88,6 +90,7 @@ class Loader:
         self._shuffle = bool(shuffle)
         self._drop_last = self._shuffle if drop_last is None else bool(drop_last)
         self._tape = ds._tape(whole_number("seed", seed, 0))
+        self._view = ds._for_order(self._shuffle)
         self._ranks = given_ranks(rank, world_size)
         self._persistent = persistent
         self._threads = None if threads is None else whole_number("threads", threads, 0)
@@ -96,7 +99,7 @@ class Loader:
         self._batcher = Batcher(
             forms=make_forms(ds._choose(features), decoder, lengths, transform is not None),
             decoder=decoder,
-            has_label=ds._reader.manifest.label is not None,
+            labeller=Labeller.of(ds._reader.manifest),
             seed=self._tape.seed,
             mask_errors=on_error == "mask",
             transform=None if transform is None else Transform(transform, "transform"),
@@ -105,7 +108,8 @@ class Loader:
             ),
         )
         #: By replica, where replicas are threads that share this loader; else under None.
-        self._epochs: dict[int | None, Epochs] = {None: Epochs()}
+        self._epochs: dict[int | None, Epochs] = {None: Epochs(Position(0))}
+        self._loaded: dict[str, Any] | None = None
         self._masked = 0
 
     @property
@@ -120,10 +124,38 @@ class Loader:
         return self._iterate(None)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass epoch number `epoch`."""
+        """Make the next pass epoch number `epoch`. A loaded state in that epoch keeps its step."""
         epoch = whole_number("epoch", epoch, 0)
-        for epochs in self._epochs.values() if thread_replica() is None else [self._own_epochs()]:
-            epochs.set(epoch)
+        for epochs in self._addressed():
+            epochs.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch handed over, as plain JSON values.
+
+        It is the same on every rank, and resumes on any number of ranks with the same global batch.
+        """
+        order = self._order((self._ranks or find_ranks()).world_size)
+        return state.save(self._own_epochs().position, self._facts(order))
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Make the next pass go on from `saved`, with the batches of an unbroken run."""
+        world_size = (self._ranks or find_ranks()).world_size
+        wanted = saved.get("global_batch") if isinstance(saved, Mapping) else None
+        # Before a launch there seems to be one rank. The next pass checks the real number.
+        if self._ranks is None and world_size == 1 and isinstance(wanted, int):
+            world_size = max(wanted // self._batch_size, 1)
+        order = Order(self._tape, self._batch_size * world_size, self._shuffle, self._drop_last)
+        position = state.position_of(saved, self._facts(order), order.steps)
+        self._loaded = dict(saved)
+        for epochs in self._addressed():
+            epochs.move_to(position)
+
+    def _facts(self, order: Order) -> dict[str, Any]:
+        return state.order_facts(order, self._ds._reader.fingerprint, self._ds._view.digest)
+
+    def _addressed(self) -> list[Epochs]:
+        """A replica's thread moves its own place; any other thread moves them all."""
+        return list(self._epochs.values()) if thread_replica() is None else [self._own_epochs()]
 
     def _iterate(self, finish: Callable[[Batch], Batch] | None) -> Generator[Batch, None, None]:
         if self._ranks is None:
@@ -132,7 +164,7 @@ class Loader:
         share = min(max(available_cpus() // ranks_on_this_host(), 1), _MOST_THREADS)
         stream = Stream(
             reader=self._ds._reader,
-            view=self._ds._view,
+            view=self._view,
             order=self._order(world_size),
             batcher=self._batcher,
             rank=rank,
@@ -140,7 +172,10 @@ class Loader:
             threads=share if self._threads is None else self._threads,
             finish=finish,
         )
-        return self._hand_over(self._own_epochs().start(stream, self._persistent))
+        epochs = self._own_epochs()
+        if self._loaded and epochs.start == (self._loaded["epoch"], self._loaded["step"]):
+            state.position_of(self._loaded, self._facts(stream.order), stream.order.steps)
+        return self._hand_over(epochs.begin(stream, self._persistent))
 
     def _hand_over(self, batches: Generator[Built, None, None]) -> Generator[Batch, None, None]:
         with closing(batches):
@@ -155,7 +190,7 @@ class Loader:
         return built.batch
 
     def _own_epochs(self) -> Epochs:
-        return self._epochs.setdefault(thread_replica(), Epochs(self._epochs[None].next))
+        return self._epochs.setdefault(thread_replica(), Epochs(self._epochs[None].start))
 
     def _order(self, world_size: int) -> Order:
         order = Order(self._tape, self._batch_size * world_size, self._shuffle, self._drop_last)

@@ -10,11 +10,12 @@ import webdataset
 from torch.utils.data import IterableDataset, get_worker_info
 
 from tarfold.loader.fetch import Reader
+from tarfold.loader.labels import Labeller
 from tarfold.loader.order import Tape
 from tarfold.loader.prefetch import ahead, thread_pools
 from tarfold.loader.ranks import Ranks
 from tarfold.loader.raw import ALL_MEMBERS, RawSamples
-from tarfold.loader.view import View
+from tarfold.loader.view import Rows
 from tarfold.shards.errors import UsageError, explain, whole_number
 from tarfold.shards.schema import INDEX, LABEL, MASK
 from tarfold.shards.tar import BLOCK, member_suffix, sample_key
@@ -26,7 +27,7 @@ _BLOCKS_MIXED = 8
 class Samples(IterableDataset[dict[str, Any]]):
     """A rank takes one run of the epoch's order, and each of its workers a part of that."""
 
-    def __init__(self, reader: Reader, view: View, tape: Tape, shuffle: bool, ranks: Ranks) -> None:
+    def __init__(self, reader: Reader, view: Rows, tape: Tape, shuffle: bool, ranks: Ranks) -> None:
         if shuffle not in (True, False):
             raise UsageError(f"shuffle must be True or False, not {shuffle!r}")
         self._reader, self._view, self._tape, self._shuffle = reader, view, tape, shuffle
@@ -63,6 +64,8 @@ class Samples(IterableDataset[dict[str, Any]]):
 
     def _samples(self, run: range, raw: RawSamples) -> Iterator[dict[str, Any]]:
         members = raw.members[ALL_MEMBERS].data(0, len(run), header=True)
+        labeller = Labeller.of(self._reader.manifest)
+        labels = labeller.samples(raw, 0, len(run)) if labeller else None
         for at, row in enumerate(raw.rows.tolist()):
             sample = {
                 "__key__": sample_key(row),
@@ -70,8 +73,8 @@ class Samples(IterableDataset[dict[str, Any]]):
                 INDEX: row,
                 MASK: run[at] < len(self._view),
             }
-            if self._reader.manifest.label is not None:
-                sample[LABEL] = int(raw.labels[at])
+            if labels:
+                sample[LABEL] = labels[at]
             yield sample | {member_suffix(one): bytes(one[BLOCK:]) for one in members[at]}
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tarfold.loader.view import spans
 from tarfold.shards.hashing import Ints
+from tarfold.shards.runs import edges_of, spans
 from tarfold.shards.tar import BLOCK, NPY_HEADER
 
 #: Arrow keeps a value of up to this many bytes inside its view, not in a buffer.
@@ -29,7 +29,7 @@ class Members:
     def take(self, samples: Ints) -> "Members":
         counts = np.diff(self.first)[samples]
         members = spans(self.first[samples], counts)
-        first = np.concatenate([[0], np.cumsum(counts)])
+        first = edges_of(counts)
         return Members(
             self.buffers, first, self.buffer[members], self.offset[members], self.size[members]
         )
@@ -82,9 +82,8 @@ class FlatColumn(NamedTuple):
 
 @dataclass(frozen=True)
 class RawSamples:
-    #: Each sample's row in the whole dataset, and its label.
+    #: Each sample's row in the whole dataset.
     rows: Ints
-    labels: Ints
     #: Columns of the index, by their names there.
     columns: dict[str, pa.Array]
     #: By feature name; or under ALL_MEMBERS.
@@ -100,7 +99,7 @@ class RawSamples:
                 items, lengths = column.flatten(), column.value_lengths().fill_null(0).to_numpy()
             else:
                 items, lengths = column.drop_null(), present
-            first = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+            first = edges_of(lengths)
             self._flat[name] = FlatColumn(items.to_numpy(), first, present)
         return self._flat[name]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 
 from tarfold.loader.batch import Batch, Batcher, Built, Task
 from tarfold.loader.buffers import keep_freed_arrays
@@ -11,7 +11,7 @@ from tarfold.loader.fetch import Reader
 from tarfold.loader.order import Order
 from tarfold.loader.prefetch import ahead, thread_pools
 from tarfold.loader.raw import RawSamples
-from tarfold.loader.view import View
+from tarfold.loader.view import Rows
 
 #: Tasks under way. Decoding is shared out by sample, so a few keep many threads busy.
 _LEAST_AHEAD, _MOST_AHEAD = 3, 8
@@ -20,7 +20,7 @@ _LEAST_AHEAD, _MOST_AHEAD = 3, 8
 @dataclass(frozen=True)
 class Stream:
     reader: Reader
-    view: View
+    view: Rows
     order: Order
     batcher: Batcher
     rank: int
@@ -29,7 +29,7 @@ class Stream:
     #: The last stage, such as the transfer to a device.
     finish: Callable[[Batch], Batch] | None
 
-    def batches(self, epochs: Iterable[int]) -> Generator[Built, None, None]:
+    def batches(self, epochs: Iterable[int], first_step: int) -> Generator[Built, None, None]:
         """An error in any stage is raised here, in its turn. Closing this stops every thread."""
         keep_freed_arrays()
         on = bool(self.threads)
@@ -42,14 +42,15 @@ class Stream:
             build=min(self.threads, depth),
         ) as (read, fetch, decode, build):
             windows = (
-                (epoch, window, fetch.submit(self._fetch, epoch, window, read))
-                for epoch in epochs
+                (epoch, window, skipped, fetch.submit(self._fetch, epoch, window, read))
+                for epoch, first in zip(epochs, chain([first_step], repeat(0)), strict=False)
                 for window in self.order.windows()
+                if (skipped := max(first - window.start, 0)) < len(window)
             )
 
             def submit_tasks() -> Iterator[Future[list[Built]]]:
-                for epoch, window, raw in ahead(windows, on):
-                    for at in range(0, len(window), size):
+                for epoch, window, skipped, raw in ahead(windows, on):
+                    for at in range(skipped, len(window), size):
                         steps = window[at : at + size]
                         yield build.submit(self._build, epoch, steps, raw, at, decode)
 

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from tarfold.loader.fetch import Reader
-from tarfold.loader.view import View, spans
+from tarfold.loader.view import View
 from tarfold.shards.errors import UsageError, explain
 from tarfold.shards.index import feature_column, index_schema, read_index_table
+from tarfold.shards.runs import spans
 from tarfold.shards.schema import FOLD, INDEX, LABEL, SOURCE
 
 
@@ -36,11 +37,9 @@ def read_table(reader: Reader, view: View, columns: Sequence[str] | None) -> pa.
     shards = np.unique(view.shards)
     with ThreadPoolExecutor(reader.store.concurrency) as pool:
         tables = pool.map(
-            lambda n: read_index_table(reader.store, manifest.shards[n], names), shards
+            lambda n: read_index_table(reader.store, manifest, manifest.shards[n], names), shards
         )
-        table = pa.concat_tables(
-            [index_schema(manifest.features).empty_table().select(names), *tables]
-        )
+        table = pa.concat_tables([index_schema(manifest).empty_table().select(names), *tables])
     sizes = np.diff(reader.edges)[shards]
     bases = np.cumsum(sizes) - sizes - reader.edges[shards]
     picks = rows + bases[np.searchsorted(shards, shard_of_row)]
@@ -55,6 +54,7 @@ def read_table(reader: Reader, view: View, columns: Sequence[str] | None) -> pa.
         if name == SOURCE:
             files = pa.array([source.name for source in manifest.sources], pa.large_string())
             return files.take(table["source"])
-        return table["label"].cast(pa.int64()) if name == LABEL else table[stored[name]]
+        values = table[stored[name]]
+        return values.cast(pa.int64()) if name == LABEL and values.type == pa.int32() else values
 
     return pa.table([column(name) for name in wanted], names=wanted)

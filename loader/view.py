@@ -5,16 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from tarfold.shards.errors import UsageError
 from tarfold.shards.hashing import Ints
-
-
-def spans(starts: Ints, counts: Ints) -> Ints:
-    """range(start, start + count) for each pair, one after the other."""
-    ends = np.cumsum(counts)
-    shifts: Ints = np.repeat(starts - ends + counts, counts)
-    return shifts + np.arange(len(shifts))
+from tarfold.shards.runs import edges_of, spans
 
 
 @dataclass(frozen=True)
@@ -28,7 +23,7 @@ class View:
 
     @classmethod
     def of(cls, shards: Ints, starts: Ints, counts: Ints) -> "View":
-        return cls(shards, starts, np.concatenate([[0], np.cumsum(counts)]))
+        return cls(shards, starts, edges_of(counts))
 
     def __len__(self) -> int:
         return int(self.edges[-1])
@@ -37,6 +32,10 @@ class View:
     def counts(self) -> Ints:
         return np.diff(self.edges)
 
+    @property
+    def digest(self) -> str:
+        return xxhash.xxh3_64_hexdigest(np.append(self.starts, self.edges).astype("<i8").tobytes())
+
     def rows(self, positions: Ints) -> Ints:
         run = self._runs(positions)
         return self.starts[run] + positions - self.edges[run]
@@ -44,6 +43,15 @@ class View:
     def only(self, shards: Collection[int]) -> "View":
         keep = np.isin(self.shards, list(shards))
         return View.of(self.shards[keep], self.starts[keep], self.counts[keep])
+
+    def without(self, rows: Ints) -> "View":
+        """The view less these sorted rows. Each splits the run that holds it."""
+        low, high = (np.searchsorted(rows, at) for at in (self.starts, self.starts + self.counts))
+        holes, first = rows[spans(low, high - low)], edges_of(high - low)
+        starts = np.insert(holes + 1, first[:-1], self.starts)
+        counts = np.insert(holes, first[1:], self.starts + self.counts) - starts
+        keep = counts > 0
+        return View.of(np.repeat(self.shards, high - low + 1)[keep], starts[keep], counts[keep])
 
     def select(self, which: Any) -> "View":
         positions = self._positions(np.asarray(which))
@@ -70,3 +78,29 @@ class View:
         if len(outside := which[(which < -size) | (which >= size)]):
             raise UsageError(f"there is no position {outside[0]} among {size:,} samples")
         return which.astype(np.int64) % max(size, 1)
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Two views as one, with the second's samples at even intervals among the first's.
+
+    A shuffled batch draws on a few blocks of neighbours. Blended, every block has both in
+    proportion, though they lie in shards of their own.
+    """
+
+    first: View
+    second: View
+
+    def __len__(self) -> int:
+        return len(self.first) + len(self.second)
+
+    def rows(self, positions: Ints) -> Ints:
+        before = positions * len(self.second) // len(self)
+        is_second = (positions + 1) * len(self.second) // len(self) > before
+        rows = np.empty_like(positions)
+        rows[is_second] = self.second.rows(before[is_second])
+        rows[~is_second] = self.first.rows((positions - before)[~is_second])
+        return rows
+
+
+Rows = View | Blend

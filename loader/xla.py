@@ -1,6 +1,6 @@
 """The adapter to PyTorch/XLA, and the only module that imports it."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -72,6 +72,12 @@ class DeviceLoader:
 
     def set_epoch(self, epoch: int) -> None:
         self._loader.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._loader.state_dict()
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        self._loader.load_state_dict(saved)
 
 
 def _marking_steps(batches: Generator[Batch, None, None]) -> Iterator[Batch]:

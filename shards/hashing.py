@@ -33,6 +33,11 @@ def scramble(key: int, numbers: NDArray[np.integer]) -> NDArray[np.uint64]:
     return words ^ words >> np.uint64(31)
 
 
+def uniform(key: int, numbers: NDArray[np.integer]) -> NDArray[np.float64]:
+    """Hash each number to a fraction from 0 up to 1."""
+    return (scramble(key, numbers) >> np.uint64(11)) / 2.0**53
+
+
 def permute(key: int, numbers: Ints, size: int) -> Ints:
     """Look `numbers` up in a permutation of range(size), without building the permutation.
 

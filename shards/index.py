@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from tarfold.shards.manifest import Shard
+from tarfold.shards.manifest import Manifest, Shard
 from tarfold.shards.schema import Feature
 from tarfold.shards.storage import Store, check_size, damaged
 from tarfold.shards.tar import BLOCK, END, padded
@@ -18,12 +18,20 @@ from tarfold.shards.tar import BLOCK, END, padded
 #: Stands in `member_feature` for the JSON member, which belongs to no one feature.
 JSON_MEMBER = -1
 
+LABEL_TYPES = {
+    None: pa.int32(),
+    "class": pa.int32(),
+    "multi": pa.list_(pa.int32()),
+    "continuous": pa.float64(),
+}
 SAMPLE_COLUMNS = {
-    "label": pa.int32(),
     "source": pa.int32(),
     "record": pa.int64(),
     "record_offset": pa.int64(),
     "record_hash": pa.uint64(),
+    "content_hash": pa.uint64(),
+    "id_hash": pa.uint64(),
+    "group_hash": pa.uint64(),
 }
 MEMBER_COLUMNS = {
     "member_feature": pa.list_(pa.int16()),
@@ -36,14 +44,18 @@ _ROW_GROUP = 16384
 
 def feature_column(feature: Feature) -> str | None:
     """The column with an inline feature's values, or with a stored feature list's step lengths."""
+    if not feature.present:
+        return None
     if feature.storage == "inline":
         return f"value_{feature.stem}"
-    return None if feature.steps is None else f"steps_{feature.stem}"
+    # An empty list of members would look like an absent one, so a plain list counts as one step.
+    has_steps = feature.steps is not None or (feature.storage == "members" and not feature.single)
+    return f"steps_{feature.stem}" if has_steps else None
 
 
-def index_schema(features: Sequence[Feature]) -> pa.Schema:
-    columns = {**SAMPLE_COLUMNS, **MEMBER_COLUMNS}
-    for feature in features:
+def index_schema(manifest: Manifest) -> pa.Schema:
+    columns = {"label": LABEL_TYPES[manifest.label_kind], **SAMPLE_COLUMNS, **MEMBER_COLUMNS}
+    for feature in manifest.features:
         if name := feature_column(feature):
             inline = feature.storage == "inline"
             columns[name] = _value_type(feature) if inline else pa.list_(pa.int32())
@@ -73,7 +85,9 @@ def index_bytes(table: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
-def read_index_table(store: Store, shard: Shard, columns: Sequence[str]) -> pa.Table:
+def read_index_table(
+    store: Store, manifest: Manifest, shard: Shard, columns: Sequence[str]
+) -> pa.Table:
     """Some columns of an index. It holds the labels, so it is checked like the tar."""
     url = store.url(shard.index.path)
     data = store.read(shard.index.path)
@@ -82,7 +96,13 @@ def read_index_table(store: Store, shard: Shard, columns: Sequence[str]) -> pa.T
         raise damaged(url, "its checksum differs from the manifest's")
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
-        table = file.read(columns, use_threads=False).select(columns)
+        table = file.read(columns, use_threads=False)
+        # A feature that came with an append has no column in the older shards.
+        optional = {feature_column(feature) for feature in manifest.features if feature.optional}
+        for name in optional.intersection(columns).difference(table.column_names):
+            kind = index_schema(manifest).field(name).type
+            table = table.append_column(name, pa.nulls(file.metadata.num_rows, kind))
+        table = table.select(columns)
     except (pa.ArrowException, KeyError, OSError) as error:
         raise damaged(url, f"it is not this dataset's index ({error})") from None
     if table.num_rows != shard.samples:
@@ -111,9 +131,11 @@ class ShardIndex:
         return sum(array.nbytes for array in arrays)
 
 
-def read_index(store: Store, shard: Shard, features: Sequence[Feature]) -> ShardIndex:
-    values = ["label", *filter(None, map(feature_column, features))]
-    table = read_index_table(store, shard, [*values, *MEMBER_COLUMNS])
+def read_index(
+    store: Store, manifest: Manifest, shard: Shard, also: Sequence[str] = ()
+) -> ShardIndex:
+    values = ["label", *also, *filter(None, map(feature_column, manifest.features))]
+    table = read_index_table(store, manifest, shard, [*values, *MEMBER_COLUMNS])
     lists = [table[name].combine_chunks() for name in MEMBER_COLUMNS]
     feature, offset, size, crc = (column.flatten().to_numpy() for column in lists)
     edge = np.concatenate([[0], offset + padded(size.astype(np.int64))])
@@ -129,3 +151,17 @@ def read_index(store: Store, shard: Shard, features: Sequence[Feature]) -> Shard
         edge=edge,
         crc=np.concatenate([np.zeros(1, np.uint32), crc]),
     )
+
+
+def read_checked(
+    store: Store, shard: Shard, ranges: Sequence[tuple[int, int, int, int]]
+) -> list[pa.Buffer]:
+    """Read (start, stop, CRC at start, CRC at stop) ranges of a tar, and compare the CRCs."""
+    parts = store.read_ranges(shard.tar.path, [one[:2] for one in ranges], shard.tar.size)
+    for part, (start, stop, before, after) in zip(parts, ranges, strict=True):
+        if google_crc32c.extend(before, memoryview(part)) != after:
+            raise damaged(
+                store.url(shard.tar.path),
+                f"bytes {start:,} to {stop:,} do not match their checksum",
+            )
+    return parts

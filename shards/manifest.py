@@ -1,9 +1,11 @@
 """manifest.json: the one file that says what a dataset is, and whose arrival commits it."""
 
 import json
+import os
 import re
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import xxhash
 
@@ -16,6 +18,10 @@ FORMAT = "tarfold"
 VERSION = 1
 #: The fold of shards, and the label of samples, that have no label.
 UNLABELLED = -1
+#: The fold of outside data, which is trained on and never validated on.
+TRAIN_ONLY = -2
+
+LabelKind = Literal["class", "multi", "continuous"]
 
 _PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)+", re.ASCII)
 
@@ -34,15 +40,17 @@ class File:
 class Shard:
     fold: int
     samples: int
-    #: (position in the classes, count) for each class that occurs.
+    #: (position, count) for each class that occurs, or for each bin of a continuous label.
     class_counts: tuple[tuple[int, int], ...]
     tar: File
     index: File
+    #: (fold, rows of this shard): train-only samples that resemble one of that fold's.
+    barred: tuple[tuple[int, tuple[int, ...]], ...] = ()
 
 
 @dataclass(frozen=True)
 class Source:
-    """A TFRecord file, by its path below the folder that all sources share."""
+    """A file of records, by its path below the folder that all sources share."""
 
     name: str
     size: int
@@ -74,15 +82,43 @@ class Loss:
 
 
 @dataclass(frozen=True)
+class Leak:
+    """Sets of samples that share their content, their id or their group."""
+
+    kind: str
+    sets: int
+    samples: int
+    #: Of those, the ones that lie in more than one fold.
+    crossing_sets: int
+    crossing_samples: int
+    #: Rows of a few sets, the crossing ones first.
+    examples: tuple[tuple[int, ...], ...]
+
+    def describe(self) -> str:
+        shared = "have identical content" if self.kind == "content" else f"share their {self.kind}"
+        sets = f"{self.sets:,} set{'s' if self.sets > 1 else ''}"
+        crossing = {0: "no set crosses", 1: "1 set crosses"}.get(self.crossing_sets)
+        crossing = crossing or f"{self.crossing_sets:,} sets cross"
+        return f"{self.samples:,} samples in {sets} {shared}; {crossing} folds"
+
+
+@dataclass(frozen=True)
 class Manifest:
     features: tuple[Feature, ...]
     #: The label's values by position; empty without a label.
     classes: tuple[int | str, ...]
     num_folds: int
     label: str | None
+    label_kind: LabelKind | None
+    #: For a continuous label, the values between its bins.
+    label_edges: tuple[float, ...]
     id: str | None
+    group: str | None
     #: The other options of the conversion, for the record.
     options: dict[str, Any] = field(hash=False)
+    #: What made the dataset, oldest first, with sources by their names here and not by their paths.
+    commands: tuple[str, ...]
+    leaks: tuple[Leak, ...]
     sources: tuple[Source, ...]
     lost: tuple[Loss, ...]
     shards: tuple[Shard, ...]
@@ -100,12 +136,50 @@ class Manifest:
         """A hash of the data alone: the same wherever and however often it was converted."""
         return digest([[shard.tar.xxh128 for shard in self.shards], self.features, self.classes])
 
+    @property
+    def fold_sizes(self) -> Counter[int]:
+        sizes: Counter[int] = Counter()
+        for shard in self.shards:
+            sizes[shard.fold] += shard.samples
+        return sizes
+
+    @property
+    def class_counts(self) -> dict[int, list[int]]:
+        """For each class or bin that the folds have, by its position: its count in each fold."""
+        counts: dict[int, list[int]] = defaultdict(lambda: [0] * self.num_folds)
+        for shard in self.shards:
+            for position, count in shard.class_counts if shard.fold >= 0 else ():
+                counts[position][shard.fold] += count
+        return dict(sorted(counts.items()))
+
+    def class_name(self, position: int) -> str:
+        if self.label_kind != "continuous":
+            return str(self.classes[position])
+        edges = [f"{edge:.4g}" for edge in self.label_edges]
+        if position == len(edges):
+            return f"from {edges[-1]}" if edges else "any"
+        return f"{edges[position - 1]} to {edges[position]}" if position else f"below {edges[0]}"
+
+    def describe_folds(self) -> str:
+        folds = f"{self.num_folds} fold{'s' if self.num_folds > 1 else ''}"
+        kinds = {"class": "classes", "multi": "multi-label", "continuous": "continuous"}
+        parts = [folds]
+        if self.options["fold_from"]:
+            parts.append(f"taken from {self.options['fold_from']!r}")
+        if self.label_kind:
+            others = "".join(f" and {name!r}" for name in self.options["labels"][1:])
+            how = "labelled" if self.options["fold_from"] else "stratified"
+            parts.append(f"{how} by {self.label!r} ({kinds[self.label_kind]}){others}")
+        if self.group is not None:
+            parts.append(f"grouped by {self.group!r}")
+        return ", ".join(parts)
+
     def to_json(self) -> bytes:
         """One line per feature, source and shard: short to read, and quick to search."""
         head = {"format": FORMAT, "version": VERSION, "fingerprint": self.fingerprint}
         lines = []
         for name, value in {**head, **vars(self)}.items():
-            if name in ("features", "sources", "lost", "shards") and value:
+            if name in ("features", "leaks", "sources", "lost", "shards") and value:
                 rows = ",\n".join(f"  {json.dumps(row, default=vars)}" for row in value)
                 lines.append(f' "{name}": [\n{rows}\n ]')
             else:
@@ -116,6 +190,11 @@ class Manifest:
 def digest(value: object) -> str:
     """Hash anything made of JSON values and dataclasses."""
     return xxhash.xxh3_128_hexdigest(json.dumps(value, default=vars).encode("ascii"))
+
+
+def is_dataset(place: str) -> bool:
+    """Other programs write a manifest.json beside their data too, but no index folder."""
+    return os.path.isfile(f"{place}/{MANIFEST}") and os.path.isdir(f"{place}/index")
 
 
 def read_manifest(store: Store) -> Manifest:
@@ -157,7 +236,12 @@ def _parse(document: dict[str, Any]) -> Manifest:
         classes=tuple(document["classes"]),
         num_folds=int(document["num_folds"]),
         label=document["label"],
+        label_kind=document["label_kind"],
+        label_edges=tuple(document["label_edges"]),
         id=document["id"],
+        group=document["group"],
+        commands=tuple(document["commands"]),
+        leaks=tuple(Leak(**_frozen(row)) for row in document["leaks"]),
         options=dict(document["options"]),
         sources=tuple(Source(**row) for row in document["sources"]),
         lost=tuple(Loss(**row) for row in document["lost"]),
@@ -168,6 +252,7 @@ def _parse(document: dict[str, Any]) -> Manifest:
                 class_counts=tuple(map(tuple, row["class_counts"])),
                 tar=File(**row["tar"]),
                 index=File(**row["index"]),
+                barred=_frozen(row["barred"]),
             )
             for row in document["shards"]
         ),

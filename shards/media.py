@@ -6,6 +6,21 @@ from typing import Any
 
 IMAGE_FORMATS = ("jpeg", "png", "webp", "gif", "bmp", "tiff")
 AUDIO_FORMATS = ("wav", "flac")
+# The suffixes that webdataset decodes, less those of pickles.
+TEXT_SUFFIXES = ("txt", "text", "transcript")
+NUMBER_SUFFIXES = ("cls", "cls2", "index", "inx", "id")
+ENCODED_SUFFIXES = (
+    *TEXT_SUFFIXES,
+    *NUMBER_SUFFIXES,
+    "json",
+    "jsn",
+    "ten",
+    "tb",
+    "mp",
+    "msg",
+    "npy",
+    "npz",
+)
 #: Just under the size that Pillow refuses to open.
 MAX_PIXELS = 170_000_000
 MAX_AUDIO_VALUES = 2**29
@@ -32,6 +47,11 @@ def media_suffix(data: bytes) -> str:
     """The member's file extension, which follows the bytes, whatever the record calls them."""
     name = media_format(data)
     return "jpg" if name == "jpeg" else name or "bin"
+
+
+def member_format(suffix: str) -> str:
+    """What a WebDataset member's suffix says it is: "txt" for both a.txt and a.txt.gz."""
+    return suffix.removesuffix(".gz").rpartition(".")[2]
 
 
 def is_deep_png(data: bytes | memoryview) -> bool:

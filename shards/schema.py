@@ -18,7 +18,7 @@ INDEX, LABEL, MASK, FOLD, SOURCE, STEPS = RESERVED = (
     "__steps__",
 )
 
-Content = Literal["number", "array", "text", "bytes", "image", "audio", "nothing"]
+Content = Literal["number", "array", "text", "bytes", "image", "audio", "encoded", "nothing"]
 Storage = Literal["inline", "packed", "members"]
 Span = tuple[int, int]
 
@@ -32,7 +32,7 @@ class Feature:
     key: str
     #: Its name in the records, which differs only for a feature list named like a context feature.
     source_name: str
-    #: The list that the records keep it in: "int64", "float" or "bytes".
+    #: The type of its values in the source: see `convert.example.Value`.
     source_type: str | None
     content: Content
     #: The NumPy type of decoded values; None for text and bytes.
@@ -90,6 +90,12 @@ class Feature:
         # Indexing with the ellipsis keeps a scalar tensor an array.
         return items[0] if isinstance(items, list) else items[0, ...]
 
+    def presence(self, samples: int) -> str:
+        """Never rounds to all or none, since that is the difference that matters."""
+        if self.present in (0, samples):
+            return "100%" if self.present else "0%"
+        return f"{min(max(self.present / samples, 0.001), 0.999):.1%}"
+
     def describe(self) -> str:
         """Say what it holds in a few words, such as "JPEG 512x512x3" or "1-5 x text"."""
         formats = "/".join(self.formats).upper()
@@ -102,6 +108,8 @@ class Feature:
             item = f"{formats} {' x '.join(axes)} at {rates} Hz"
         elif self.content == "array":
             item = f"{'tensor ' if 'tensor' in self.formats else ''}{self.dtype}[{','.join(axes)}]"
+        elif self.content == "encoded":
+            item = f"{formats} file"
         else:
             item = self.dtype or self.content
         if not self.single and self.content != "nothing":

@@ -20,7 +20,7 @@ with atheris.instrument_imports(include=["tarfold"]):
     from tarfold.convert import read_tfrecords
     from tarfold.convert.example import BadValueError, parse_record
     from tarfold.convert.foreign import guess_kind
-    from tarfold.convert.options import Options, parse_size
+    from tarfold.convert.options import parse_size
     from tarfold.convert.output import open_output
     from tarfold.convert.plan import make_plan
     from tarfold.convert.probe import probe
@@ -30,6 +30,7 @@ with atheris.instrument_imports(include=["tarfold"]):
     from tarfold.convert.sources import find_sources
     from tarfold.convert.specs import parse_spec
     from tarfold.convert.survey import survey
+    from tarfold.convert.task import prepare
     from tarfold.convert.tfrecord import RecordReader, detect_compression
     from tarfold.convert.write import write_shard
     from tarfold.loader import Dataset, Loader, TarfoldError
@@ -48,7 +49,7 @@ def option_text(data):
     try:
         parse_spec("name", text)
     finally:
-        Options(shard_size=parse_size(text))
+        parse_size(text)
 
 
 def record(data):
@@ -65,9 +66,9 @@ def item(data):
 def whole_path(data, folder):
     """Framed with right checksums, which the fuzzer would never hit on."""
     source = write_records(folder / "in", [data])
-    sources, options = find_sources(source), Options(folds=1)
-    survey(sources, {}, None, False, Progress())
-    plan = make_plan([scan_file(sources.files[0], options.for_scan)], options)
+    survey(find_sources(source), {}, None, False, Progress())
+    task = prepare("convert", source, str(folder / "out"), {"folds": 1}, False)
+    plan = make_plan([scan_file(task.files[0], task.reading)], task)
     with open_output(str(folder / "out"), False) as output:
         output.commit(plan, [write_shard(shard, plan.layout, output) for shard in plan.shards])
     try:

@@ -105,13 +105,7 @@ def test_p5_any_shortfall_fails_the_job(source, out, monkeypatch, fault):
 
     def faulty(plan, *args):
         if plan.number == 2 and fault == "a sample short":
-            plan = replace(
-                plan,
-                rows=plan.rows[1:],
-                sources=plan.sources[1:],
-                labels=plan.labels[1:],
-                sizes=plan.sizes[1:],
-            )
+            plan = replace(plan, sizes=plan.sizes[1:])
         shard = write(plan, *args)
         if plan.number == 2 and fault == "no file":
             (out / shard.tar.path).unlink()

@@ -7,7 +7,7 @@ import os
 import pickle
 import tempfile
 import threading
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -66,7 +66,7 @@ def test_real_shards_give_each_sample_once_with_its_own_values(count, size, batc
 def test_p6_uneven_shards_give_every_rank_the_same_steps(make, monkeypatch):
     edges = np.cumsum([0, 400, 300, 200, 70, 30])
     cuts = [(0, np.arange(start, stop)) for start, stop in pairwise(edges)]
-    monkeypatch.setattr("tarfold.convert.plan._cut", lambda *_: cuts)
+    monkeypatch.setattr("tarfold.convert.plan.cut_shards", lambda *_: cuts)
     ds = make(numbered_records(1000), folds=1)
     assert ds._view.counts.tolist() == [400, 300, 200, 70, 30]
     ranks = per_rank(ds, 4, 16, shuffle=True)
@@ -325,3 +325,20 @@ def test_p27_the_loader_needs_no_torch_xla_and_the_adapter_says_what_to_install(
     count, devices, message = json.loads(output)
     assert (count, devices) == (100, ["cpu"])
     assert "pip install '.[xla]'" in message
+
+
+def test_p10_a_subset_needs_no_new_shards_and_keeps_ranks_in_step(make):
+    ds = make([{"n": n, "y": int(n % 10 < 3)} for n in range(1000)], label="y")
+    ones = ds.select(ds.table()["__label__"].to_numpy() == 1)
+    ranks = per_rank(ones, 2, 10, shuffle=True)
+    assert [len(batches) for batches in ranks] == [15, 15]
+    assert sorted(all_keys(ranks)) == ones.table()["__index__"].to_pylist()
+
+    resumed = []
+    for rank in range(2):
+        before, after = (Loader(ones, 10, True, rank=rank, world_size=2) for _ in range(2))
+        assert_same(list(islice(before, 5)), ranks[rank][:5])
+        after.load_state_dict(json.loads(json.dumps(before.state_dict())))
+        resumed.append(list(after))
+        assert_same(resumed[-1], ranks[rank][5:])
+    assert len(set(all_keys(resumed))) == 200

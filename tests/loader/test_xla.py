@@ -57,6 +57,12 @@ def test_batches_arrive_on_the_device_unchanged(tmp_path):
         assert compilations[2] == compilations[-1] > 0, compilations
         assert total.tolist() == [1 + 2 * sum(range(22))] * 2
 
+        batches = iter(moved)
+        next(batches), next(batches)
+        again = DeviceLoader(Loader(ds, 4, True, drop_last=False))
+        again.load_state_dict(moved.state_dict())
+        assert [b["name"] for b in again] == [b["name"] for b in batches] != []
+
         def fail(sample):
             raise KeyError("mine")
 

@@ -50,7 +50,7 @@ def test_stock_webdataset_reads_every_sample_of_every_shard(folder):
     assert [int(sample["__key__"]) for sample in samples] == list(range(30))
     for theirs, ours in zip(samples, ds, strict=True):
         n = ours["n"]
-        steps = {"frames": [10, 10]}
+        steps = {"frames": [10, 10], "masks": [2]}
         assert theirs["json"] == {"__label__": n, "n": n, "raw": "/wA=", "__steps__": steps}
         assert_same(theirs["image_encoded_v2.jpg"], ours["Image/Encoded.v2"])
         assert_same(theirs["masks.1.png"][..., :1], ours["masks"][1])

@@ -90,7 +90,8 @@ def in_source_order(ds):
 
     reader = ds._reader
     tables = [
-        read_index_table(reader.store, s, ["source", "record"]) for s in reader.manifest.shards
+        read_index_table(reader.store, reader.manifest, s, ["source", "record"])
+        for s in reader.manifest.shards
     ]
     places = [place for t in tables for place in zip(*t.to_pydict().values(), strict=True)]
     return ds.select(sorted(range(len(ds)), key=places.__getitem__))

@@ -1,0 +1,1 @@
+"""From labels, groups and ids to folds, on arrays alone."""

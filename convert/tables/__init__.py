@@ -1,0 +1,1 @@
+"""The user's own label tables: reading them, and joining them to the records."""

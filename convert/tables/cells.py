@@ -1,0 +1,147 @@
+"""A table's columns as numbers or text."""
+
+import re
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tarfold.convert.kept import as_lists, is_valid, lengths, wrap
+from tarfold.convert.tables.read import Table
+from tarfold.shards.errors import DataError, explain, feature_flag
+from tarfold.shards.hashing import Ints
+
+_MISSING = {"na", "n/a", "nan", "null", "none", "nil", "#n/a", "<na>", "-", "?", "."}
+_BOOLEANS = {"true": 1, "false": 0}
+_SPECIAL = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
+# Spaces that do not break, and apostrophes, only ever separate thousands.
+_THOUSANDS = re.compile(r"(?<=\d)[\u00a0\u202f\u2009'\u2019](?=\d{3}(\D|$))")
+
+
+def _number(decimal: str, thousands: str) -> re.Pattern[str]:
+    # A whole part with a leading zero is a code, which stays text.
+    whole = rf"(0|[1-9]\d*|[1-9]\d{{0,2}}(\{thousands}\d{{3}})+)"
+    return re.compile(rf"[+-]?({whole}(\{decimal}\d*)?|\{decimal}\d+)([eE][+-]?\d+)?", re.ASCII)
+
+
+_NUMBERS = {".": _number(".", ","), ",": _number(",", ".")}
+
+
+def typed_columns(
+    table: Table, rows: Ints, as_text: Iterable[str], warnings: list[str]
+) -> dict[str, pa.Array]:
+    """Each column at these rows, as lists. Rows that matched no record have no say in a type."""
+    if not table.separator:
+        return {name: _from_parquet(table, name, rows) for name in table.columns}
+    cells = {name: column.take(rows) for name, column in table.columns.items()}
+    distinct = {name: pc.unique(column).drop_null() for name, column in cells.items()}
+    texts = {name: [_tidy(text) for text in found.to_pylist()] for name, found in distinct.items()}
+    marks = {name: _decimal_marks(texts[name]) for name in cells if name not in set(as_text)}
+    proven = {next(iter(found)) for found in marks.values() if len(found) == 1}
+    columns, with_commas = {}, []
+    for name, column in cells.items():
+        if marks.get(name):
+            mark = _choose_mark(table, name, texts[name], marks[name], proven, rows)
+            if (numbers := _parse(texts[name], mark)) is not None:
+                column = numbers.take(pc.index_in(column, distinct[name]))
+                with_commas += [name] * (
+                    mark == "," and any("," in (text or "") for text in texts[name])
+                )
+        columns[name] = wrap(
+            column.cast(pa.large_binary()) if column.type == pa.large_string() else column
+        )
+    if with_commas:
+        warnings.append(
+            f"in {table.path}, commas are read as decimal marks: {', '.join(with_commas)}"
+        )
+    return columns
+
+
+def _tidy(text: str) -> str | None:
+    """A cell as a number's text would be; None for what stands for no number."""
+    if text.lower() in _MISSING:
+        return None
+    return _THOUSANDS.sub("", str(_BOOLEANS.get(text.lower(), text))).replace("\u2212", "-")
+
+
+def _decimal_marks(texts: list[str | None]) -> set[str]:
+    """The marks under which all cells are numbers. None, for a column of text."""
+    found = [text for text in texts if text is not None]
+    return {
+        mark
+        for mark, number in _NUMBERS.items()
+        if found and all(number.fullmatch(text) or _SPECIAL.fullmatch(text) for text in found)
+    }
+
+
+def _choose_mark(
+    table: Table, name: str, texts: list[str | None], marks: set[str], proven: set[str], rows: Ints
+) -> str:
+    """Where all of a column's cells look like 1,234 or 1.234, the other columns must tell."""
+    unclear = next((text for text in texts if text and ("." in text or "," in text)), None)
+    if len(marks) == 1 or unclear is None:
+        return max(marks)
+    if len(proven) == 1:
+        return max(proven)
+    if "." in unclear and table.separator != ";" and not proven:
+        return "."
+    cells = table.columns[name].take(rows).to_pylist()
+    row = next(
+        row for row, cell in zip(rows, cells, strict=True) if cell and _tidy(cell) == unclear
+    )
+    raise DataError(
+        explain(
+            f"{table.where(row)} has {unclear!r} in {name!r}, which may mark thousands or decimals",
+            fix="save the table with commas between cells, decimal points and no thousands marks; "
+            f"or keep the column as it is with {feature_flag(name, 'text')}",
+        )
+    )
+
+
+def _parse(texts: list[str | None], mark: str) -> pa.Array | None:
+    """None for whole numbers too long for int64, which are codes."""
+    plain = [
+        text and text.replace("," if mark == "." else ".", "").replace(mark, ".") for text in texts
+    ]
+    if not all(text is None or text.lstrip("+-").isdecimal() for text in plain):
+        return pa.array([text and float(text) for text in plain], pa.float64())
+    if any(text and (len(text) > 20 or not -(2**63) <= int(text) < 2**63) for text in plain):
+        return None
+    return pa.array([text and int(text) for text in plain], pa.int64())
+
+
+def _from_parquet(table: Table, name: str, rows: Ints) -> pa.Array:
+    column = table.columns[name].take(rows)
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    is_list = hasattr(column.type, "value_type")
+    items = column.flatten() if is_list else column
+    try:
+        if is_list and items.null_count:
+            raise pa.ArrowInvalid("its lists have gaps")
+        items = _plain_type(items)
+    except pa.ArrowException as error:
+        raise DataError(
+            explain(
+                f"cannot use the {column.type} column {name!r} of {table.path}: {error}",
+                fix=feature_flag(name, "skip"),
+            )
+        ) from None
+    if is_list:
+        return as_lists(items, lengths(column), ~is_valid(column))
+    # pandas writes a missing number as NaN.
+    return wrap(pc.if_else(pc.is_nan(items), None, items) if items.type in _FLOATS else items)
+
+
+_FLOATS = (pa.float32(), pa.float64())
+_BYTES = (pa.binary(), pa.large_binary(), pa.null())
+
+
+def _plain_type(items: pa.Array) -> pa.Array:
+    if pa.types.is_integer(items.type) or pa.types.is_boolean(items.type):
+        return items.cast(pa.int64())
+    if pa.types.is_floating(items.type) or pa.types.is_decimal(items.type):
+        return items if items.type in _FLOATS else items.cast(pa.float64())
+    return (items if items.type in _BYTES else items.cast(pa.large_string())).cast(
+        pa.large_binary()
+    )

@@ -1,0 +1,192 @@
+"""Adding a table's columns to the records' features. Where both have a value, the table wins."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tarfold.convert.example import FeatureId
+from tarfold.convert.kept import (
+    MAX_KEPT_BYTES,
+    MAX_KEPT_ITEMS,
+    as_lists,
+    as_text,
+    firsts,
+    is_valid,
+    lengths,
+)
+from tarfold.convert.scan import ScanOptions
+from tarfold.convert.specs import Spec
+from tarfold.convert.stats import FeatureStats
+from tarfold.convert.tables.cells import typed_columns
+from tarfold.convert.tables.match import match_rows
+from tarfold.convert.tables.read import Table, find_column
+from tarfold.shards.errors import DataError, UsageError, explain, feature_flag
+
+_TYPES = {pa.int64(): "int64", pa.float32(): "float", pa.float64(): "double"}
+
+
+@dataclass
+class Columns:
+    """The kept features of all records, and the sums of all features. A join changes both."""
+
+    values: dict[str, pa.Array]
+    stats: dict[FeatureId, FeatureStats]
+    #: The type of each feature whose values now come from here, and not from the records.
+    added: dict[str, str]
+
+
+def named_for_roles(table: Table, roles: Sequence[str]) -> Table:
+    """With `--label target`, a column TARGET is that feature."""
+    names = [name for name in table.columns if name not in roles]
+    renamed = {find_column(names, role): role for role in roles if role not in table.columns}
+    return replace(table, columns={renamed.get(n, n): one for n, one in table.columns.items()})
+
+
+def join_table(
+    columns: Columns,
+    table: Table,
+    ids: pa.Array,
+    expected: np.ndarray,
+    options: ScanOptions,
+    texts: Collection[str],
+    warnings: list[str],
+) -> None:
+    """`texts` are the columns that must not be read as numbers."""
+    rows = match_rows(table, ids, expected, warnings)
+    used, which = np.unique(rows, return_inverse=True)
+    if used[0] < 0:
+        used, which = used[1:], which - 1
+    for name in filter(options.skips, table.columns):
+        columns.stats.setdefault((name, False), FeatureStats(name, None, 0))
+    table = replace(table, columns={n: c for n, c in table.columns.items() if not options.skips(n)})
+    own = {name: _own_values(columns, table, name) for name in table.columns}
+    as_they_are = [
+        name
+        for name, values in own.items()
+        if name in texts
+        or options.spec(name) in (Spec("text"), Spec("bytes"))
+        or (values is not None and (_is_text(values) or lengths(values).max() > 1))
+    ]
+    for name, theirs in typed_columns(table, used, as_they_are, warnings).items():
+        if (spec := options.specs.get(name)) and spec.meaning not in ("text", "bytes"):
+            raise UsageError(f"--feature takes only text, bytes or skip for the column {name!r}")
+        merged = theirs.take(pa.array(which, mask=which < 0))
+        if (ours := own[name]) is not None:
+            merged = _overrule(name, table, ours, merged, rows >= 0, warnings)
+        elif name in as_they_are and not _is_text(merged):
+            merged = _retyped(merged, as_text(merged.flatten()).cast(pa.large_binary()))
+        columns.values[name] = merged
+        columns.added[name] = _TYPES.get(merged.type.value_type, "bytes")
+        columns.stats[name, False] = _stats(name, merged, columns.added[name])
+    columns.stats = dict(sorted(columns.stats.items()))
+
+
+def _is_text(column: pa.Array) -> bool:
+    return bool(column.type.value_type == pa.large_binary())
+
+
+def _retyped(column: pa.Array, items: pa.Array) -> pa.Array:
+    return as_lists(items, lengths(column), ~is_valid(column))
+
+
+def _own_values(columns: Columns, table: Table, name: str) -> pa.Array | None:
+    stats = columns.stats.get((name, False))
+    if stats is None or stats.type is None:
+        return None
+    is_long = stats.most_items > MAX_KEPT_ITEMS or (stats.item_size or (0, 0))[1] > MAX_KEPT_BYTES
+    if stats.holds_arrays or is_long or any(stats.groups):
+        raise DataError(
+            explain(
+                f"the column {name!r} of {table.path} is named like a feature that holds files, "
+                "arrays or long values",
+                fix="rename the column",
+            )
+        )
+    return columns.values[name]
+
+
+def _overrule(
+    name: str,
+    table: Table,
+    ours: pa.Array,
+    theirs: pa.Array,
+    matched: np.ndarray,
+    warnings: list[str],
+) -> pa.Array:
+    """A blank cell, like a missing row, leaves the record's own value."""
+    both = is_valid(ours) & is_valid(theirs)
+    try:
+        ours, theirs = _in_one_type(ours, theirs, is_split=bool(table.separator))
+    except pa.ArrowInvalid:
+        if (is_valid(ours) & ~matched).any():
+            raise DataError(
+                explain(
+                    f"{name!r} is text in {table.path}, but numbers in records that it lacks",
+                    fix=f"rename the column, add their rows, or {feature_flag(name, 'skip')}",
+                )
+            ) from None
+        warnings.append(
+            f"{name!r} is numbers in the records, and is replaced by the text in {table.path}"
+        )
+        return theirs
+    spelt = (
+        pc.binary_join(_retyped(one, as_text(one.flatten())), pa.scalar("\0", pa.large_string()))
+        for one in (ours, theirs)
+    )
+    differs = both & np.asarray(pc.not_equal(*spelt).fill_null(False))
+    if differs.any():
+        at = int(differs.argmax())
+        shown = (one[at].as_py() for one in (ours, theirs))
+        ours_shown, theirs_shown = ("|".join(map(_shown, values)) for values in shown)
+        warnings.append(
+            f"{table.path} disagrees with {differs.sum():,} of {both.sum():,} records on {name!r}, "
+            f"and wins: the first has {theirs_shown} for {ours_shown}"
+        )
+    return pc.if_else(pc.is_valid(theirs), theirs, ours)
+
+
+def _shown(value: object) -> str:
+    return repr(value.decode("utf-8", "replace")[:40]) if isinstance(value, bytes) else str(value)
+
+
+def _in_one_type(ours: pa.Array, theirs: pa.Array, is_split: bool) -> tuple[pa.Array, pa.Array]:
+    """The records' type if it can hold the table's values. `is_split` cuts cells into lists."""
+    if is_split and _is_text(theirs) and lengths(ours).max() > 1:
+        cells = as_text(firsts(theirs))
+        if _is_text(ours):
+            parts = pc.split_pattern(cells, "|")
+        else:
+            parts = pc.split_pattern_regex(pc.utf8_trim(cells, "[]() "), r"[|,; ]+")
+        theirs = _retyped(parts, parts.flatten().cast(pa.large_binary()))
+    items, kind = theirs.flatten(), ours.type.value_type
+    if _is_text(ours):
+        items = items if _is_text(theirs) else as_text(items)
+    elif _is_text(theirs):
+        items = as_text(items)
+    elif kind == pa.int64() != items.type and not pc.all(pc.equal(items, pc.trunc(items))).as_py():
+        kind = pa.float64()
+    safe = not pa.types.is_floating(kind)
+    return _retyped(ours, ours.flatten().cast(kind, safe)), _retyped(theirs, items.cast(kind, safe))
+
+
+def _stats(name: str, column: pa.Array, kind: str) -> FeatureStats:
+    items, counts = column.flatten(), lengths(column)[is_valid(column)]
+    if not len(counts):
+        return FeatureStats(name, None, 0)
+    stats = FeatureStats(name, None, 0, type=kind, present=len(counts), items=len(items))
+    stats.length, stats.most_items = (int(counts.min()), int(counts.max())), int(counts.max())
+    stats.size = 8 * len(items)
+    if kind == "bytes":
+        sizes = pc.binary_length(items).to_numpy()
+        stats.size, stats.item_size = int(sizes.sum()), (0, int(sizes.max(initial=0)))
+        try:
+            items.cast(pa.large_string())
+            stats.spec = Spec("text")
+        except pa.ArrowInvalid:
+            stats.spec = Spec("bytes")
+    elif len(items):
+        stats.range = tuple(pc.min_max(items).as_py().values())
+    return stats

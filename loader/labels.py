@@ -1,0 +1,35 @@
+"""`__label__`, from the index's column."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarfold.loader.raw import RawSamples
+from tarfold.shards.manifest import LabelKind, Manifest
+
+
+@dataclass(frozen=True)
+class Labeller:
+    kind: LabelKind
+    classes: int
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Labeller | None":
+        return cls(manifest.label_kind, len(manifest.classes)) if manifest.label_kind else None
+
+    def batch(self, raw: RawSamples, start: int, stop: int) -> NDArray[Any]:
+        column = raw.flat("label")
+        first = column.first[start : stop + 1]
+        items = column.items[first[0] : first[-1]]
+        if self.kind != "multi":
+            return items.astype(np.int64 if self.kind == "class" else np.float32)
+        hot = np.zeros((stop - start, self.classes), np.float32)
+        hot[np.repeat(np.arange(stop - start), np.diff(first)), items] = 1
+        return hot
+
+    def samples(self, raw: RawSamples, start: int, stop: int) -> list[Any]:
+        if self.kind == "multi":
+            return list(self.batch(raw, start, stop))
+        return list(raw.flat("label").items[start:stop].tolist())

@@ -1,0 +1,53 @@
+"""A loader's checkpoint: its position, and all that decides the order."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tarfold.loader.epochs import Position
+from tarfold.loader.order import Order
+from tarfold.shards.errors import UsageError, explain, whole_number
+
+#: Of the state, and of the order that it is a position in.
+VERSION = 1
+
+_MEANINGS = {
+    "data": "the data",
+    "view": "the view (the fold or selection)",
+    "global_batch": "the global batch size (batch_size times ranks)",
+}
+
+
+def order_facts(order: Order, data: str, view: str) -> dict[str, Any]:
+    return {
+        "data": data,
+        "view": view,
+        "seed": order.tape.seed,
+        "shuffle": order.shuffle,
+        "drop_last": order.drop_last,
+        "global_batch": order.global_batch,
+    }
+
+
+def save(position: Position, facts: Mapping[str, Any]) -> dict[str, Any]:
+    return {"version": VERSION, **position._asdict(), **facts}
+
+
+def position_of(state: Any, facts: Mapping[str, Any], steps: int) -> Position:
+    """Where `state` is, if it was saved under these facts, in an epoch of this many steps."""
+    if not isinstance(state, Mapping) or not isinstance(state.get("version"), int):
+        raise UsageError("load_state_dict takes what a tarfold loader's state_dict returned")
+    if state["version"] > VERSION:
+        raise UsageError(
+            explain(f"the state has version {state['version']}", fix="upgrade tarfold")
+        )
+    for name, value in facts.items():
+        if state.get(name) != value:
+            raise UsageError(
+                explain(
+                    f"cannot resume from this state: {_MEANINGS.get(name, name)} differs",
+                    found=f"{state.get(name)!r} in the state, {value!r} in this loader",
+                    fix="build the loader as it was built then, or start an epoch with set_epoch",
+                )
+            )
+    step = whole_number("the state's step", state.get("step"), 0, steps - 1)
+    return Position(whole_number("the state's epoch", state.get("epoch"), 0), step)

@@ -1,0 +1,113 @@
+"""The report, as a browser shows it."""
+
+import os
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tarfold.cli.main import main
+from tarfold.loader import Dataset
+
+from support import convert_quietly, encode, pixels, write_records
+
+ATTACK = '</td><script>document.title="hacked"</script><img src=x onerror="alert(1)">'
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += f" {data}"
+
+    def all(self, name):
+        return [attrs for tag, attrs in self.tags if tag == name]
+
+
+@pytest.fixture
+def report(tmp_path):
+    def report(records, **options):
+        convert_quietly(write_records(tmp_path / "<i>in", records), tmp_path / "<u>out", **options)
+        assert main(["report", str(tmp_path / "<u>out"), "-o", str(tmp_path / "report.html")]) == 0
+        return Page((tmp_path / "report.html").read_text())
+
+    return report
+
+
+@pytest.fixture
+def hostile(report):
+    red = np.full((20, 20, 3), (255, 0, 0), np.uint8)
+    records = [
+        {
+            ATTACK: [ATTACK, "cat"][n % 2],
+            "id": f"<u>{n}",
+            "image": encode(red if n < 9 else pixels(seed=n)),
+        }
+        for n in range(40)
+    ]
+    return report(records, label=ATTACK, id="id")
+
+
+def test_the_page_is_self_contained_and_users_text_stays_text(hostile, tmp_path):
+    notebook = Page(Dataset(tmp_path / "<u>out").split(0)[1]._repr_html_())
+    for page in (hostile, notebook):
+        assert not {"script", "link", "i", "u"} & {tag for tag, _ in page.tags}
+        assert ATTACK in page.text
+        assert len(page.all("rect")) >= 15
+        assert "9 samples in 1 set have identical content" in page.text
+        assert re.search(r"cat (.*?fold \d: 4){5}", page.text)
+    assert len(hostile.all("img")) > 8
+    assert all(image["src"].startswith("data:image/") for image in hostile.all("img"))
+    assert "tarfold convert '<i>in' -o OUT --label" in hostile.text
+    assert "A view of 8 samples" in notebook.text
+
+
+def test_chromium_draws_the_chart_and_the_thumbnails(hostile, tmp_path):
+    browser = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not browser:
+        pytest.skip("Chromium is not installed")
+    flags = """--headless --disable-gpu --disable-quic --no-first-run --disable-sync
+        --disable-background-networking --disable-component-update --window-size=1200,2400"""
+    command = [browser, *flags.split(), *["--no-sandbox"] * (os.geteuid() == 0)]
+    command += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path}/profile"]
+    command += [
+        f"--screenshot={tmp_path}/shot.png",
+        "--dump-dom",
+        (tmp_path / "report.html").as_uri(),
+    ]
+    shown = subprocess.run(command, check=True, capture_output=True, text=True, timeout=120).stdout
+    assert "<title>&lt;u&gt;out</title>" in shown
+    shot = np.asarray(Image.open(tmp_path / "shot.png").convert("RGB"))
+    for colour, least in (
+        ((255, 0, 0), 2 * 96 * 96),
+        ((0, 0x72, 0xB2), 2000),
+        ((0x56, 0xB4, 0xE9), 2000),
+    ):
+        assert (shot == colour).all(axis=2).sum() >= least
+
+
+@pytest.mark.parametrize("label", [None, "tags", "score"])
+def test_waves_are_plotted_for_any_kind_of_label(report, label):
+    rng = np.random.default_rng(0)
+    records = [
+        {"wave": rng.normal(size=(3, 500)).tobytes(), "tags": f"{n % 2}|5", "score": n / 7}
+        for n in range(30)
+    ]
+    page = report(records, label=label, features={"wave": "float64[3,500]"})
+    assert len(page.all("polyline")) == 3 * len(page.all("figure")) > 30
+    assert "No two samples share" in page.text
+
+
+def test_a_broken_image_does_not_stop_the_report(report):
+    page = report([{"image": data} for data in (encode(pixels()), b"404")])
+    assert (len(page.all("img")), "cannot be decoded" in page.text) == (1, True)
