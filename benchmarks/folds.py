@@ -43,9 +43,7 @@ def main() -> None:
     if args.plan:
         print(_plan_row(args.plan, args.records))
         return
-    print(
-        "| Data | Splitter | Sizes | Worst class | Mean class | Seconds |\n|---|---|---|---|---|---|"
-    )
+    print("| Data | Splitter | Sizes | Worst class | Mean class | Seconds |\n" + "|---" * 6 + "|")
     for name, hot, splitters in _cases():
         for splitter, split in splitters.items():
             print(f"| {name} | {splitter} | {_evenness(hot, split)} |", flush=True)

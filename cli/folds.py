@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
     roles = [name for name in (*manifest.options["labels"], manifest.group) if name is not None]
     names = [name for name in dict.fromkeys(roles) if name != manifest.id]
     with replacing(args.output) if args.output else nullcontext(sys.stdout) as file:
-        writer = csv.writer(file, lineterminator="\r\n" if args.output else "\n")
+        writer = csv.writer(file)
         writer.writerow(
             [*FOLDS_HEADER, *(guarded(free_name(name, FOLDS_HEADER)) for name in names)]
         )

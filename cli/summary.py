@@ -27,7 +27,7 @@ def summary(manifest: Manifest, place: str) -> str:
     parts = [
         head,
         table([["feature", "content", "present"], *features], right=[2]),
-        fold_table(manifest),
+        fold_table(manifest) + _kind_hint(manifest),
         "\n".join(f"{leak.describe()}." for leak in manifest.leaks),
         losses(manifest.lost),
         "Load it:\n\n" + "\n".join(f"    {line}".rstrip() for line in _code(manifest, place)),
@@ -75,6 +75,12 @@ def fold_table(manifest: Manifest) -> str:
     if sizes[UNLABELLED]:
         lines.append(f"{counted(sizes[UNLABELLED], 'sample')} without a label: ds.unlabelled()")
     return "\n".join(lines)
+
+
+def _kind_hint(manifest: Manifest) -> str:
+    if manifest.label_kind in (None, "class") or manifest.label in manifest.options["label_kinds"]:
+        return ""
+    return "\nThe label's kind is a guess from its values; --label-kind overrides it."
 
 
 def _code(manifest: Manifest, place: str) -> Iterator[str]:

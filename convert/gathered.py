@@ -1,6 +1,6 @@
 """All scans as one set of records, joined with the user's tables, and the values of its roles."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tarfold.convert.folding.labels import Known, Labels, find_labels
 from tarfold.convert.infer import Schema, infer_schema
-from tarfold.convert.kept import as_text, firsts, join_columns, wrap
+from tarfold.convert.kept import as_text, composed, firsts, join_columns, wrap
 from tarfold.convert.roles import is_one_value, is_short_list
 from tarfold.convert.scan import Scan, ScanOptions, merge_stats
 from tarfold.convert.tables.join import Columns, join_table
@@ -48,6 +48,22 @@ class Gathered:
             elif not number:
                 labels.append(Labels.absent(name, len(self.rows), known))
         return labels
+
+    def misspellings(self) -> Iterator[str]:
+        """Classes and groups stay as they are spelt, but two spellings of one are worth a word."""
+        for name in filter(None, (*self.task.options.labels, self.task.options.group)):
+            items = self.columns.values[name].flatten()
+            if not pa.types.is_large_binary(items.type):
+                continue
+            spellings = as_text(pc.unique(items))
+            plain = pc.utf8_trim(pc.utf8_lower(composed(spellings)), " \t\r\n.")
+            counts = pc.value_counts(plain)
+            if len(twins := counts.field(0).filter(pc.greater(counts.field(1), 1))):
+                first, second = spellings.filter(pc.equal(plain, twins[0]))[:2].to_pylist()
+                yield (
+                    f"{len(twins):,} values of {name!r} are spelt in several ways, which count as "
+                    f"different, such as {first!a} and {second!a}"
+                )
 
     def _is_absent(self, name: str) -> bool:
         """An append may lack a role of the dataset, as test files lack the label."""

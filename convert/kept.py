@@ -1,10 +1,12 @@
 """Columns: a feature's values in every record, as an Arrow array of lists. Null is absent."""
 
+import unicodedata
 from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tarfold.convert.example import NUMBER_TYPES, Value, is_present
 from tarfold.shards.hashing import Ints
@@ -68,3 +70,11 @@ def as_text(values: pa.Array) -> pa.Array:
     except pa.ArrowInvalid:
         texts = [data and data.decode("utf-8", "backslashreplace") for data in values.to_pylist()]
         return pa.array(texts, pa.large_string())
+
+
+def composed(texts: pa.Array) -> pa.Array:
+    """One spelling of each accent and width."""
+    if pc.all(pc.string_is_ascii(texts)).as_py():
+        return texts
+    forms = [text and unicodedata.normalize("NFKC", text) for text in texts.to_pylist()]
+    return pa.array(forms, texts.type)

@@ -90,6 +90,8 @@ def make_options(given: Mapping[str, Any], earlier: Manifest | None = None) -> O
     if earlier is None:
         return options
     before = _options_of(earlier)
+    if options.label_kinds.items() <= earlier.options["kinds"].items():
+        before = replace(before, label_kinds=options.label_kinds)
     changed = [name for name in _FOLDING if getattr(options, name) != getattr(before, name)]
     if options.append and (fixed := set(changed) - {"seed", "fold_from", "group_duplicates"}):
         name = min(fixed)

@@ -73,7 +73,8 @@ def make_plan(scans: Sequence[Scan], task: Task) -> Plan:
         value = value.decode("utf-8", "replace") if isinstance(value, bytes) else value
         return f"row {row}" + ("" if value is None else f" ({value!r})")
 
-    warnings = [*records.warnings, *folds.warnings, *_barred_warning(barred, edges)]
+    warnings = [*records.warnings, *records.misspellings(), *folds.warnings]
+    warnings += _barred_warning(barred, edges)
     for leak in leaks:
         example = " and ".join(map(sample_name, leak.examples[0][:2]))
         can_join = leak.crossing_sets and leak.kind != "group" and not options.fold_from
@@ -164,7 +165,7 @@ def _draft(
         label_edges=labels[0].edges if labels else (),
         id=options.id,
         group=options.group,
-        options=options.for_manifest,
+        options=options.for_manifest | {"kinds": {one.name: one.kind for one in labels}},
         commands=(*(command for one in earlier for command in one.commands), task.command),
         leaks=leaks,
         sources=(*(base.sources if base else ()), *sources),

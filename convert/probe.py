@@ -1,7 +1,6 @@
 """What one byte string is, told from its header."""
 
 import io
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,9 +73,8 @@ def _image(data: bytes, encoding: str) -> Probe:
             pass  # Pillow reads chroma layouts that TurboJPEG has no name for
     if encoding == "tiff" and (plain := _plain_tiff(data)):
         return plain
-    with warnings.catch_warnings(action="ignore"):
-        image = media.open_with_pillow(data, encoding)
-        animated = encoding != "jpeg" and getattr(image, "is_animated", False)
+    image = media.open_with_pillow(data, encoding)
+    animated = encoding != "jpeg" and getattr(image, "is_animated", False)
     if encoding == "png" and media.is_deep_png(data):
         dtype, channels = "uint16", media.png_channels(data)
     elif image.mode in ("1", "L", *_GREY_DEPTHS):

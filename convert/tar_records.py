@@ -65,7 +65,7 @@ def read_tar(
                 explain(
                     f"{source.path} is damaged in or after sample {place.record}, at byte "
                     f"{place.offset}: {error}",
-                    fix="copy the file again, or pass --skip-corrupt to go on without the rest",
+                    fix="copy the file again, or pass --skip-corrupt to lose the rest of it",
                 )
             ) from None
         lost.append(Loss(source.path, place.record, place.offset, None, None, str(error)))

@@ -17,7 +17,6 @@ from tarfold.shards.errors import DataError, UsageError, explain
 from tarfold.shards.manifest import MANIFEST, Manifest, Source, is_dataset, read_manifest
 from tarfold.shards.storage import LocalStore, open_store
 
-
 #: What the user says of a `map`'s input holds for its output too, if that has bytes by the name.
 _CARRIED = ("bytes", "text", "image", "rgba", "mask")
 

@@ -167,9 +167,9 @@ class Manifest:
         if self.options["fold_from"]:
             parts.append(f"taken from {self.options['fold_from']!r}")
         if self.label_kind:
-            others = "".join(f" and {name!r}" for name in self.options["labels"][1:])
+            labels = (f"{name!r} ({kinds[kind]})" for name, kind in self.options["kinds"].items())
             how = "labelled" if self.options["fold_from"] else "stratified"
-            parts.append(f"{how} by {self.label!r} ({kinds[self.label_kind]}){others}")
+            parts.append(f"{how} by {' and '.join(labels)}")
         if self.group is not None:
             parts.append(f"grouped by {self.group!r}")
         return ", ".join(parts)

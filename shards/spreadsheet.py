@@ -4,13 +4,16 @@ import re
 
 FOLDS_HEADER = ("index", "id", "fold")
 
-# Text that already starts with quotes gets one more, so that taking one away is always right.
-_FORMULA = re.compile(r"'*[\s=+\-@\uff1d\uff0b\uff0d\uff20]")
+# A formula may start at the cell's start, or where a spreadsheet that expects semicolons or tabs
+# would split the line. Quotes that are there already get one more, so removing one is always right.
+_SIGN = r"[=+\-@\uff1d\uff0b\uff0d\uff20]"
+_FORMULA = re.compile(rf"^(?='*(?:\s|{_SIGN}))|(?<=[;\t\r\n])(?='* *{_SIGN})")
+_GUARD = re.compile(rf"^'(?='*(?:\s|{_SIGN}))|(?<=[;\t\r\n])'(?='* *{_SIGN})")
 
 
 def guarded(text: str) -> str:
-    return f"'{text}" if _FORMULA.match(text) else text
+    return _FORMULA.sub("'", text)
 
 
 def unguarded(cell: str) -> str:
-    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell, 1) else cell
+    return _GUARD.sub("", cell) if "'" in cell else cell

@@ -18,9 +18,9 @@ from tarfold.shards.runs import edges_of, spans
 #: Whole-number labels up to here are their own positions, so separate conversions agree.
 MAX_OWN_POSITION = 65_535
 _BINS = 10
-#: Floats that are all whole are classes, unless there are more different ones than this, and more
+#: Other whole numbers are classes too, unless there are more different ones than this, and more
 #: than one for every few records.
-_FLOAT_CLASSES, _RECORDS_PER_FLOAT_CLASS = 50, 4
+_FEW_CLASSES, _RECORDS_PER_CLASS = 50, 3
 _WHOLE = r"^-?(0|[1-9]\d{0,17})$"
 
 Classes = tuple[int | str, ...]
@@ -112,11 +112,11 @@ def find_labels(name: str, column: pa.Array, known: Known) -> Labels:
     if pa.types.is_floating(items.type):
         is_number = ~np.isnan(items.to_numpy())
         counts, items = _filtered(counts, is_number), items.filter(is_number)
+    if not len(items):
+        raise _refusal(name, "has no values", "another --label")
     kind = kind or ("multi" if counts.max() > 1 else _kind_of_values(items))
     if kind != "multi" and counts.max() > 1:
         raise _refusal(name, f"has {counts.max()} values in one record", "--label-kind multi")
-    if not len(items):
-        raise _refusal(name, "has no values", "another --label")
     if kind == "continuous":
         return _continuous(name, counts, items.to_numpy().astype(np.float64), known)
     if pa.types.is_floating(items.type):
@@ -125,8 +125,8 @@ def find_labels(name: str, column: pa.Array, known: Known) -> Labels:
     if kind == "class":
         return Labels(name, kind, counts > 0, edges_of(counts), positions, classes)
     # Sorted, and a class that a record names twice counts once.
-    pairs = np.unique(np.repeat(np.arange(len(counts)), counts) * len(classes) + positions)
-    owners, positions = np.divmod(pairs, len(classes))
+    pairs = np.sort(np.repeat(np.arange(len(counts)), counts) * len(classes) + positions)
+    owners, positions = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], len(classes))
     first = edges_of(np.bincount(owners, minlength=len(counts)))
     return Labels(name, kind, present, first, positions, classes)
 
@@ -185,11 +185,13 @@ def _is_indicator(counts: Ints, items: pa.Array) -> bool:
 
 
 def _kind_of_values(items: pa.Array) -> LabelKind:
-    if not pa.types.is_floating(items.type):
+    if pa.types.is_large_string(items.type):
         return "class"
-    values = np.unique(items.to_numpy())
+    values = pc.unique(items).to_numpy()
+    if values.dtype.kind == "i" and 0 <= values.min() <= values.max() <= MAX_OWN_POSITION:
+        return "class"
     are_whole = (np.isfinite(values) & (values == np.trunc(values))).all()
-    are_few = len(values) <= max(_FLOAT_CLASSES, len(items) // _RECORDS_PER_FLOAT_CLASS)
+    are_few = len(values) <= max(_FEW_CLASSES, len(items) // _RECORDS_PER_CLASS)
     return "class" if are_whole and are_few else "continuous"
 
 

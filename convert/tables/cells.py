@@ -1,8 +1,9 @@
 """A table's columns as numbers or text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,7 +13,13 @@ from tarfold.shards.errors import DataError, explain, feature_flag
 from tarfold.shards.hashing import Ints
 
 _MISSING = {"na", "n/a", "nan", "null", "none", "nil", "#n/a", "<na>", "-", "?", "."}
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+#: With at most this share of words, a column was probably meant to be numbers.
+_STRAY_SHARE = 0.1
+# Full-width digits and signs, and the typographic minus.
+_ASCII_FORMS = {0xFEE0 + ord(char): char for char in "0123456789+-.,"} | {0x2212: "-"}
 _BOOLEANS = {"true": 1, "false": 0}
+_ZERO_FRACTION = re.compile(r"(?<=\d)\.0*$")
 _SPECIAL = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
 # Spaces that do not break, and apostrophes, only ever separate thousands.
 _THOUSANDS = re.compile(r"(?<=\d)[\u00a0\u202f\u2009'\u2019](?=\d{3}(\D|$))")
@@ -51,17 +58,43 @@ def typed_columns(
             column.cast(pa.large_binary()) if column.type == pa.large_string() else column
         )
     if with_commas:
-        warnings.append(
-            f"in {table.path}, commas are read as decimal marks: {', '.join(with_commas)}"
-        )
+        names = ", ".join(with_commas)
+        warnings.append(f"in {table.path}, commas are read as decimal marks: {names}")
+    for name in marks:
+        warnings += _oddities(table, name, rows, distinct[name], texts[name], bool(marks[name]))
     return columns
 
 
 def _tidy(text: str) -> str | None:
     """A cell as a number's text would be; None for what stands for no number."""
-    if text.lower() in _MISSING:
+    if text.lower() in _MISSING or _SPREADSHEET_ERROR.fullmatch(text):
         return None
-    return _THOUSANDS.sub("", str(_BOOLEANS.get(text.lower(), text))).replace("\u2212", "-")
+    if not text.isascii():
+        text = text.translate(_ASCII_FORMS)
+    return _THOUSANDS.sub("", str(_BOOLEANS.get(text.lower(), text)))
+
+
+def _oddities(
+    table: Table,
+    name: str,
+    rows: Ints,
+    distinct: pa.Array,
+    texts: list[str | None],
+    is_numbers: bool,
+) -> Iterator[str]:
+    """Errors among numbers, which count as blank, and the few words that make a column text."""
+    if is_numbers:
+        is_odd = pc.match_substring_regex(distinct, f"^{_SPREADSHEET_ERROR.pattern}$")
+    else:
+        is_odd = pa.array(
+            [text is not None and not _decimal_marks([text]) for text in texts], pa.bool_()
+        )
+    cells = table.columns[name].take(rows)
+    odd = np.flatnonzero(pc.is_in(cells, distinct.filter(is_odd)))
+    if len(odd) and (is_numbers or len(odd) <= _STRAY_SHARE * (len(cells) - cells.null_count)):
+        effect = "count as blank" if is_numbers else "are no numbers, so the whole column is text"
+        first = f"{cells[odd[0]].as_py()[:40]!r} on {table.where(rows[odd[0]])}"
+        yield f"{len(odd):,} cells of {name!r} {effect}, the first {first}"
 
 
 def _decimal_marks(texts: list[str | None]) -> set[str]:
@@ -103,6 +136,8 @@ def _parse(texts: list[str | None], mark: str) -> pa.Array | None:
     plain = [
         text and text.replace("," if mark == "." else ".", "").replace(mark, ".") for text in texts
     ]
+    # pandas writes 3 as 3.0 in a column that has a blank.
+    plain = [text and _ZERO_FRACTION.sub("", text) for text in plain]
     if not all(text is None or text.lstrip("+-").isdecimal() for text in plain):
         return pa.array([text and float(text) for text in plain], pa.float64())
     if any(text and (len(text) > 20 or not -(2**63) <= int(text) < 2**63) for text in plain):

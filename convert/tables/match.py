@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tarfold.convert.kept import as_text, is_valid
+from tarfold.convert.kept import as_text, composed, is_valid
 from tarfold.convert.sources import some
 from tarfold.convert.tables.read import Table
 from tarfold.shards.errors import DataError, explain
@@ -26,6 +26,7 @@ def _without(pattern: str, keep: str, ids: pa.Array) -> pa.Array:
 # Each step adds to those before it.
 _RELAXATIONS: dict[str, Callable[[pa.Array], pa.Array]] = {
     "spaces around them": pc.utf8_trim_whitespace,
+    "Unicode forms": composed,
     "a file extension": partial(_without, _EXTENSION, ""),
     "letter case": pc.utf8_lower,
     "leading zeros or a trailing .0": partial(_without, r"^0*(\d+?)([.,]0+)?$", r"\1"),

@@ -83,6 +83,8 @@ def test_a_quantity_is_its_own_label(labelled):
     expected = torch.tensor([0.5, -2, np.nan, np.nan, np.inf])
     assert_same(next(iter(Loader(ds, 5)))["__label__"], expected)
     assert kind(labelled(np.arange(200.0).tolist())) == "continuous"
+    assert kind(labelled([100_000 + 7 * n for n in range(200)])) == "continuous"
+    assert kind(labelled(list(range(200)))) == "class"
 
 
 def test_the_user_can_override_the_kind(labelled):

@@ -85,6 +85,9 @@ VARIANTS = {
     "trailing separators": CLEAN.replace("\n", ",,\n"),
     "missing words": CLEAN.replace("0,,", "0,NA,"),
     "booleans": CLEAN.replace("a,1", "a,TRUE").replace("c,1", "c,True").replace("b,0", "b,false"),
+    "whole numbers with a point": CLEAN.replace("a,1,", "a,1.0,"),
+    "full-width digits": CLEAN.replace("1.5", "\uff11.\uff15"),
+    "a spreadsheet's error": CLEAN.replace("0,,", "0,#DIV/0!,"),
     "total row": CLEAN + "Total,two,a lot,,\n",
     "repeated header": CLEAN.replace("\nb", "\n" + CLEAN.split("\n")[0] + "\nb"),
     "repeated row": CLEAN + CLEAN.split("\n")[1],
@@ -130,6 +133,15 @@ def test_what_is_unclear_is_an_error_that_names_the_cause(join, data, message):
         join(data)
 
 
+def test_slips_in_typing_get_a_warning(join):
+    lines = [f"{n},{n},{n},cat" for n in range(20)] + ["20,about 5,#REF!,Cat."]
+    ds = join("\n".join(["id,w,v,y", *lines]), [{"id": n} for n in range(21)], label="y")
+    assert (ds.classes, values(ds, "w")[0], values(ds, "v")[20]) == (["Cat.", "cat"], "0", None)
+    assert re.search("of 'w' are no numbers, .* the first 'about 5' on line 22", join.warnings)
+    assert "of 'v' count as blank, the first '#REF!' on line 22" in join.warnings
+    assert re.search("of 'y' are spelt in several ways.* 'cat' and 'Cat.'", join.warnings)
+
+
 def test_another_column_settles_what_a_mark_means(join):
     assert values(join("id;w;v\na;1,234;0,5\n"), "w")[0] == 1.234
     assert values(join("id;w;v\na;1.234;0,5\n"), "w")[0] == 1234
@@ -152,6 +164,7 @@ def test_another_column_settles_what_a_mark_means(join):
         ([7, 8, 0], ["007", "8.0", "000"], "leading zeros"),
         (["a.v1.jpg", "a.v2.JPG", "b"], ["a.v1", "a.v2", "b.png"], "a file extension"),
         (["a.jpg", "a.png", "b.jpg"], ["a.jpg", "a.png", "b"], "a file extension"),
+        (["\u00e9", "a", "b"], ["e\u0301", "a", "b"], "Unicode forms"),
         (["ISIC_1", "x", "X"], ["isic_1", "x", "X"], "letter case"),
     ],
 )
@@ -237,6 +250,7 @@ def test_parquet_keeps_its_types(join):
 HOSTILE = [
     "=cmd|' /C calc'!A0",
     "+1",
+    "a;=1\r=2",
     "-2",
     "@SUM(A1)",
     "\t=1",
@@ -263,7 +277,7 @@ def test_the_folds_csv_comes_back_as_the_same_folds_and_holds_no_formula(tmp_pat
     assert header == ["index", "id", "fold", label.replace("=", "'="), "index_"]
     assert [int(row[0]) for row in rows] == list(range(len(HOSTILE)))
     for cell in (cell for row in rows for cell in row):
-        assert not re.match(r"\s|[=+@-]", cell) or float(cell) <= 0
+        assert not re.search(r"^\s|(^|[;\t\r\n])[=+@-]", cell) or float(cell) <= 0
     options = {"table": path, "fold_from": "fold", "features": {"index": "skip"}}
     warnings = convert_quietly(source, tmp_path / "again", label=label, id=id, **options)
     first, again = (in_source_order(Dataset(tmp_path / name)) for name in ("first", "again"))
