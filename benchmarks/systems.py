@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.workloads import FILES, Workload
+from tarfold.shards.cpus import available_cpus
 
 Epoch = Callable[[], Iterable[tuple[Any, Any, Any]]]
 _SHUFFLE_BUFFER = 1024
@@ -51,11 +52,16 @@ def tarfold_loader(workload: Workload, root: Path) -> Epoch:
     return epoch
 
 
-def tf_data(workload: Workload, root: Path, parallel_reads: bool, batch_first: bool) -> Epoch:
-    """Its batches stay TensorFlow tensors: it pays nothing for handing them to PyTorch."""
+def tf_data(workload: Workload, root: Path, parallel_reads: bool, calls: int) -> Epoch:
+    """Its batches stay TensorFlow tensors: it pays nothing for handing them to PyTorch.
+
+    `calls` is the map's parallel calls per CPU, or 0 for AUTOTUNE.
+    """
     import tensorflow as tf
 
-    name, auto = workload.data.name, tf.data.AUTOTUNE
+    name, auto = workload.data.name, calls * available_cpus() or tf.data.AUTOTUNE
+    # Waves, too, are quicker mapped a batch at a time. Only JPEGs must be decoded one by one.
+    batch_first = name != "photos"
     x_type = ([192], tf.int64) if name == "tokens" else ([], tf.string)
     scalars = ["label", "id"] if name == "photos" else ["label"]
     features = {key: tf.io.FixedLenFeature([], tf.int64) for key in scalars}
@@ -66,7 +72,7 @@ def tf_data(workload: Workload, root: Path, parallel_reads: bool, batch_first: b
         parsed = parser(records, features)
         x = parsed["x"]
         if name == "waves":
-            x = tf.reshape(tf.io.decode_raw(x, tf.float64), [-1, 3, 4096][not batch_first :])
+            x = tf.reshape(tf.io.decode_raw(x, tf.float64), [-1, 3, 4096])
             x = tf.cast(x / tf.reduce_max(x, axis=-1, keepdims=True), tf.float32)
         elif name == "photos":
             x = tf.io.decode_jpeg(x, channels=3, ratio=2 if workload.resize else 1)
@@ -82,7 +88,9 @@ def tf_data(workload: Workload, root: Path, parallel_reads: bool, batch_first: b
         data = data.batch(workload.batch_size).map(parse, auto, deterministic=False)
     else:
         data = data.map(parse, auto, deterministic=False).batch(workload.batch_size)
-    data = data.prefetch(auto)
+    options = tf.data.Options()
+    options.autotune.enabled = not calls
+    data = data.prefetch(auto).with_options(options)
     return lambda: data
 
 
@@ -119,14 +127,15 @@ def stock_webdataset(workload: Workload, root: Path) -> Epoch:
 
 
 def systems(workload: Workload) -> dict[str, Callable[[Workload, Path], Epoch]]:
-    """tf.data comes in each of the arrangements that may be its fastest."""
-    batch_first = {"photos": [False], "waves": [False, True], "tokens": [True]}[workload.data.name]
+    """tf.data comes in each of the arrangements that may be its fastest.
+
+    AUTOTUNE alone would not be fair to it: on photos, some of its epochs take half as long again.
+    """
     arrangements = {
         f"tf.data ({'parallel' if parallel else 'serial'} reads, "
-        f"map per {'batch' if first else 'record'})": partial(
-            tf_data, parallel_reads=parallel, batch_first=first
+        f"{f'{calls} calls per CPU' if calls else 'AUTOTUNE'})": partial(
+            tf_data, parallel_reads=parallel, calls=calls
         )
-        for parallel in (False, True)
-        for first in batch_first
+        for parallel, calls in ((True, 0), (False, 0), (False, 1), (False, 2))
     }
     return {"tarfold": tarfold_loader, **arrangements, "webdataset": stock_webdataset}

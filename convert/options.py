@@ -102,7 +102,8 @@ def make_options(given: Mapping[str, Any], earlier: Manifest | None = None) -> O
                 fix="leave the option out, and reshard afterwards",
             )
         )
-    if "fold_from" not in chosen and changed:
+    asks_to_deal = {"folds", "seed", "group", "group_duplicates"}.intersection(changed)
+    if asks_to_deal and "fold_from" not in chosen and not options.append:
         options = replace(options, fold_from=None)
     if chosen.get("fold_from") and "folds" not in chosen and not options.append:
         options = replace(options, folds=None)

@@ -74,7 +74,7 @@ def read_tar(
 
 
 def _files(stream: Any) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
-    """`tarfile` takes a cut or a broken header for the end of the archive. Here those are errors."""
+    """`tarfile` takes a cut or a broken header for the archive's end. Here those are errors."""
     after_end_marker = False
 
     class Watched(tarfile.TarInfo):

@@ -44,7 +44,9 @@ def collate(form: Form, values: list[Any], rows: Ints, pool: BufferPool) -> dict
         nested = [None if value is None else _as_arrays(value) for value in values]
     except _NotNumbersError:
         return entries
-    if not form.present_key and not present.all():
+    # A member that cannot be decoded is None too, and its row is masked.
+    is_encoded = form.feature is not None and form.feature.content == "encoded"
+    if not (form.present_key or is_encoded or present.all()):
         raise DataError(
             explain(
                 f"the transform gave {form.key!r} for some samples, but not for sample "

@@ -33,17 +33,16 @@ def decode_image(
     pixels = None
     if encoding == "jpeg" and feature.dtype == "uint8" and channels in _JPEG_COLOURS:
         pixels = _turbo_jpeg(data, channels, size, out)
-        if out is not None and pixels is out:
-            return out
     if pixels is None:
         pixels = _conform(_any_image(data, encoding, feature.mask and channels == 1), feature)
     if size is not None and pixels.shape[:2] != size:
-        pixels = _nearest(pixels, size) if feature.mask else _bilinear(pixels, size)
+        pixels = _nearest(pixels, size) if feature.mask else _bilinear(pixels, size, out)
     if out is None:
         return np.require(pixels, requirements=["C", "W"])
     if pixels.shape != out.shape:
         raise ValueError(f"it decodes to {pixels.shape}, but its header promised {out.shape}")
-    out[...] = pixels
+    if pixels is not out:
+        out[...] = pixels
     return out
 
 
@@ -136,16 +135,21 @@ def _nearest(pixels: NDArray[Any], size: Size) -> NDArray[Any]:
     return resized
 
 
-def _bilinear(pixels: NDArray[Any], size: Size) -> NDArray[Any]:
-    """Antialiased, like Pillow's bilinear resize, and five times as fast."""
+def _bilinear(pixels: NDArray[Any], size: Size, out: NDArray[Any] | None) -> NDArray[Any]:
+    """Antialiased, like Pillow's bilinear resize, and five times as fast. Fills `out` if it can."""
     import torch
 
+    def as_batch(image: NDArray[Any]) -> torch.Tensor:
+        # With [None] for the reshape, torch would miss that channels are last, and copy twice.
+        return torch.from_numpy(image.reshape(1, *image.shape).transpose(0, 3, 1, 2))
+
     work = pixels.dtype if pixels.dtype == np.uint8 else np.result_type(pixels.dtype, np.float32)
-    # With [None] for the reshape, torch would miss that the channels are last, and transpose twice.
-    batch = np.require(pixels, work, ["C", "W"]).reshape(1, *pixels.shape)
-    source = torch.from_numpy(batch.transpose(0, 3, 1, 2))
-    result = torch.nn.functional.interpolate(source, size, mode="bilinear", antialias=True)
-    resized: NDArray[Any] = result.numpy()[0].transpose(1, 2, 0)
+    shape = (*size, pixels.shape[2])
+    fits = out is not None and (out.shape, out.dtype) == (shape, work)
+    resized = out if out is not None and fits else np.empty(shape, work)
+    source = as_batch(np.require(pixels, work, ["C", "W"]))
+    # The operator behind `interpolate`, which takes no output array. That copy cost 7%.
+    torch.ops.aten._upsample_bilinear2d_aa.out(source, size, False, out=as_batch(resized))
     if work != pixels.dtype and pixels.dtype.kind in "iu":
         resized = resized.round()
     return resized.astype(pixels.dtype, copy=False)

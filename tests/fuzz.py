@@ -7,6 +7,7 @@ that converts but does not load as `read_tfrecords` gives it. Keep each finding 
 import io
 import logging
 import sys
+import tarfile
 import tempfile
 import warnings
 from contextlib import suppress
@@ -14,11 +15,13 @@ from pathlib import Path
 
 import atheris
 import numpy as np
+import pyarrow as pa
 import soundfile
 
 with atheris.instrument_imports(include=["tarfold"]):
     from tarfold.convert import read_tfrecords
     from tarfold.convert.example import BadValueError, parse_record
+    from tarfold.convert.folding.labels import Known, find_labels
     from tarfold.convert.foreign import guess_kind
     from tarfold.convert.options import parse_size
     from tarfold.convert.output import open_output
@@ -27,9 +30,13 @@ with atheris.instrument_imports(include=["tarfold"]):
     from tarfold.convert.progress import Progress
     from tarfold.convert.protos import Tensor
     from tarfold.convert.scan import scan_file
-    from tarfold.convert.sources import find_sources
+    from tarfold.convert.sources import SourceFile, find_sources
     from tarfold.convert.specs import parse_spec
     from tarfold.convert.survey import survey
+    from tarfold.convert.tables.cells import typed_columns
+    from tarfold.convert.tables.match import match_rows
+    from tarfold.convert.tables.read import read_table
+    from tarfold.convert.tar_records import read_tar
     from tarfold.convert.task import prepare
     from tarfold.convert.tfrecord import RecordReader, detect_compression
     from tarfold.convert.write import write_shard
@@ -63,6 +70,22 @@ def item(data):
         probe("item", data)
 
 
+def tar(data):
+    source = SourceFile("fuzz", "fuzz", len(data), "none", "tar")
+    for _ in read_tar(io.BytesIO(data), source, ["json.a"], [], []):
+        pass
+
+
+def table(data):
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(data)
+        read = read_table(file.name, ["id"])
+    rows = match_rows(read, pa.array(["a", "7"], pa.large_string()), np.ones(2, bool), [])
+    for name, column in typed_columns(read, np.unique(rows[rows >= 0]), [], []).items():
+        if column.null_count < len(column):
+            find_labels(name, column, Known())
+
+
 def whole_path(data, folder):
     """Framed with right checksums, which the fuzzer would never hit on."""
     source = write_records(folder / "in", [data])
@@ -84,10 +107,18 @@ def whole_path(data, folder):
         raise AssertionError("it converted, but does not load") from error
 
 
-TARGETS = [framing, option_text, record, item]
+TARGETS = [framing, option_text, record, item, tar, table]
 
 
 def seeds():
+    yield table, b'title\nid;y;w;t\na;0|5;1,5;"x ""y"""\n007;1;1.234,5;#REF!\n'
+    yield table, b"id,y,w\na.jpg,[0 5],1e3\n7,,NA\n"
+    for kind in (tarfile.USTAR_FORMAT, tarfile.PAX_FORMAT, tarfile.GNU_FORMAT):
+        with tarfile.open(fileobj=(file := io.BytesIO()), mode="w", format=kind) as archive:
+            info = tarfile.TarInfo("é/" * 40 + "0.json")
+            info.size = 8
+            archive.addfile(info, io.BytesIO(b'{"a": 1}'))
+        yield tar, file.getvalue()[:3072]
     records = [{"a": [1, -2], "b": 0.5, "c": None}, {"s": Steps([["x"], None]), "w": np.ones(17)}]
     for compression in ("none", "gzip", "zlib"):
         yield framing, tfrecord_bytes(records, compression)

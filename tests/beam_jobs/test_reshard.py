@@ -259,6 +259,23 @@ def test_a_damaged_tar_is_never_taken_for_a_whole_one(tmp_path, data, kept):
         assert len(Dataset(tmp_path / "out")) == kept
 
 
+@pytest.mark.parametrize("suffix", ["npy", "json", "cls"])
+def test_a_member_that_cannot_be_decoded_can_be_masked(tmp_path, suffix):
+    good = dict(members([1]))[f"a.b/1.{suffix}"]
+    (tmp_path / "in.tar").write_bytes(tar_bytes([(f"0.{suffix}", b"?"), (f"1.{suffix}", good)]))
+    reshard(tmp_path / "in.tar", tmp_path / "out", folds=1)
+    [batch] = Loader(in_source_order(Dataset(tmp_path / "out")), 2, on_error="mask")
+    assert (batch["__mask__"].tolist(), len(batch[suffix])) == ([False, True], 2)
+
+
+def test_given_folds_outlast_a_new_label_but_not_a_new_seed(source, tmp_path):
+    convert(source, tmp_path / "first", fold_from="other")
+    for options, is_kept in (({"label": "y"}, True), ({"seed": 1}, False)):
+        reshard(tmp_path / "first", tmp_path / "out", overwrite=True, **options)
+        table = Dataset(tmp_path / "out").table()
+        assert (table["__fold__"].to_pylist() == table["other"].to_pylist()) == is_kept
+
+
 def test_members_of_no_sample_are_named(tmp_path):
     (tmp_path / "in.tar").write_bytes(tar_bytes([("README", b""), ("._0.a", b""), ("0.a", b"x")]))
     with pytest.warns(UserWarning, match=r"skipped 2 in .*: README, ._0.a"):
