@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -147,14 +148,19 @@ def _inline_values(feature: Feature, values: list[Any]) -> list[Any]:
 
 def _decode_member(data: bytes, feature: Feature) -> Any:
     """A member of someone's tar, as webdataset would decode it, but never as a pickle."""
-    with needs_extra("torch"):
-        from webdataset.autodecode import decoders
-
-    if feature.formats[0] not in ENCODED_SUFFIXES:
-        raise ValueError(f"tarfold does not decode {feature.formats[0]} files")
+    suffix = feature.formats[0]
+    if suffix not in ENCODED_SUFFIXES:
+        raise ValueError(f"tarfold does not decode {suffix} files")
     if feature.source_name.endswith(".gz"):
         data = gzip.decompress(data)
-    return decoders[feature.formats[0]](data)
+    # Importing webdataset imports torch, which the commonest members should not need.
+    if suffix in NUMBER_SUFFIXES:
+        return int(data)
+    if suffix == "json":
+        return json.loads(data)
+    with needs_extra("torch"):
+        from webdataset.autodecode import decoders
+    return decoders[suffix](data)
 
 
 def _decode_audio(data: memoryview, feature: Feature) -> NDArray[Any]:
