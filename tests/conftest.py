@@ -25,6 +25,11 @@ settings.load_profile("seeded")
 pytest.register_assert_rewrite("support")
 
 
+def pytest_make_parametrize_id(val, argname):
+    # Archives hold the time, and xdist's workers must all find the same names.
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(autouse=True)
 def loopback_only(monkeypatch):
     connect = socket.socket.connect
