@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PARTS := shards convert beam_jobs loader cli
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
 
 .PHONY: setup test lint demo bench fuzz pin
 
 setup: .venv/.dev
 
 test: lint
+	$(BIN)/python -m compileall -q $(PARTS)
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 # mypy does not follow setuptools' package-dir, so it reads the source through links.
@@ -43,5 +44,5 @@ $(BIN)/uv:
 	touch $@
 
 .venv/.dev: .venv/.product
-	$(INSTALL) --compile-bytecode --editable '.[convert,xla,demo]' --group dev
+	$(INSTALL) --editable '.[convert,xla,demo]' --group dev
 	touch $@

@@ -1,37 +1,22 @@
 """The commands as functions."""
 
+import logging
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
+from tarfold.beam_jobs.arguments import Arguments, check_names
 from tarfold.beam_jobs.job import run_conversion
 from tarfold.convert.mapping import MapFunction
 from tarfold.convert.progress import Progress
-from tarfold.convert.sources import Path
+from tarfold.shards.places import Path
 
 
-class Arguments(TypedDict, total=False):
-    """The commands' options, under the names of their flags."""
-
-    label: str | Sequence[str] | None
-    label_kind: str | Mapping[str, str] | None
-    id: str | None
-    group: str | None
-    folds: int | None
-    seed: int | None
-    fold_from: str | None
-    group_duplicates: bool | None
-    classes_from: Path | None
-    table: Path | Sequence[Path] | None
-    table_id: str | None
-    train_only: Path | Sequence[Path] | None
-    shard_size: str | int | None
-    #: `--feature`, by the feature's name.
-    features: Mapping[str, str] | None
-    only: str | Sequence[str] | None
-    skip_corrupt: bool
-    append: bool
-    overwrite: bool
+class _Arguments(Arguments, total=False):
+    work_dir: Path | None
+    runner: str | None
+    #: What follows `--` on the command line.
+    beam_options: Sequence[str] | None
 
 
 def convert(
@@ -39,7 +24,7 @@ def convert(
     out: Path,
     *,
     map: MapFunction | None = None,
-    **options: Unpack[Arguments],
+    **options: Unpack[_Arguments],
 ) -> None:
     """`tarfold convert` as a function. What the command warns of, this issues as warnings.
 
@@ -56,7 +41,7 @@ def reshard(
     out: Path,
     *,
     map: MapFunction | None = None,
-    **options: Unpack[Arguments],
+    **options: Unpack[_Arguments],
 ) -> None:
     """Like `convert`, from tarfold datasets or from WebDataset tars.
 
@@ -72,17 +57,20 @@ def _run(
     function: MapFunction | None,
     options: Mapping[str, Any],
 ) -> None:
-    for name in sorted(options.keys() - Arguments.__annotations__.keys()):
-        raise TypeError(f"{verb}() got an unexpected keyword argument {name!r}")
+    check_names(verb, options.keys() - {"work_dir", "runner", "beam_options"})
     notes = _Notes()
     manifest = run_conversion(verb, src, out, options, notes, function)
-    for message in (*notes.messages, *(f"lost: {loss.describe()}" for loss in manifest.lost)):
+    lost = manifest.lost if manifest else ()
+    for message in (*notes.messages, *(f"lost: {loss.describe()}" for loss in lost)):
         warnings.warn(message, stacklevel=3)
 
 
 class _Notes(Progress):
     def __init__(self) -> None:
         self.messages: list[str] = []
+
+    def note(self, message: str) -> None:
+        logging.getLogger("tarfold").info("%s", message)
 
     def warn(self, message: str) -> None:
         self.messages.append(message)

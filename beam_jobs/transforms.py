@@ -1,131 +1,142 @@
-"""The conversion's graph: scan, map if asked, plan, write, commit.
+"""PTransforms for a user's own pipeline."""
 
-Only rows and plans travel between the steps. The writers pull each record from its file by offset,
-because a local `GroupByKey` would hold the whole payload in memory.
-"""
-
-import os
-from collections.abc import Iterator
-from typing import Any
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Unpack
 
 import apache_beam as beam
 
-from tarfold.beam_jobs.monitor import Monitor, run_step
+from tarfold.beam_jobs import distributed
+from tarfold.beam_jobs.arguments import Arguments, check_names
+from tarfold.beam_jobs.dataflow import is_dataflow, prepare_dataflow
+from tarfold.convert.claim import admit, output_place
 from tarfold.convert.infer import infer_schema
-from tarfold.convert.layout import Layout, Plan, ShardPlan
-from tarfold.convert.mapping import map_scan
+from tarfold.convert.mapping import MapFunction
 from tarfold.convert.output import Output
-from tarfold.convert.plan import make_plan
-from tarfold.convert.scan import Scan, merge_stats, scan_file
-from tarfold.convert.write import write_shard
-from tarfold.shards.errors import DataError
-from tarfold.shards.manifest import Shard
-from tarfold.shards.schema import Feature
+from tarfold.convert.read import interpreted
+from tarfold.convert.relay import Relay
+from tarfold.convert.scan import ScanOptions, merge_stats, scan_file
+from tarfold.convert.sources import SourceFile, find_sources, some
+from tarfold.convert.specs import parse_specs
+from tarfold.convert.task import Task, prepare
+from tarfold.convert.values import Interpreter
+from tarfold.shards.errors import UsageError
+from tarfold.shards.places import Path, resolved
 
-Numbered = tuple[int, Scan]
+_LOG = logging.getLogger("tarfold")
 
 
-def build_conversion(pipeline: Any, monitor: Monitor, output: Output) -> None:
-    def step(function: Any, *args: Any) -> Any:
-        return beam.FlatMap(run_step, monitor.name, function, output, *args)
+class ReadTFRecords(beam.PTransform):  # type: ignore[misc]
+    """TFRecords as the dicts that `read_tfrecords` gives, with no feature dictionary.
 
-    # Workers get the keys in turn, so keying the files by size evens out their work.
-    files = monitor.task.files
-    by_size = sorted(range(len(files)), key=lambda number: -files[number].size)
-    scans = (
-        pipeline
-        | "Sources" >> beam.Create(list(enumerate(by_size)), reshuffle=False)
-        | "SpreadSources" >> _spread()
-        | "Scan" >> step(_scan)
-        | "GatherScans" >> beam.combiners.ToList()
-    )
-    if monitor.task.is_mapped:
-        scans = (
-            scans
-            | "Describe" >> step(_describe)
-            | "MapTasks" >> beam.FlatMap(_enumerated)
-            | "SpreadScans" >> _spread()
-            | "Map" >> step(_map)
-            | "GatherMapped" >> beam.combiners.ToList()
+    >>> pipeline | ReadTFRecords("gs://bucket/*.tfrec") | beam.Filter(lambda r: r["age"] >= 18)
+
+    It reads the files twice, since only all records together tell a feature's type.
+    """
+
+    def __init__(self, src: Path | Sequence[Path], *, features: Mapping[str, str] | None = None):
+        super().__init__()
+        self._src, self._options = src, ScanOptions(parse_specs(features))
+
+    def expand(self, begin: Any) -> Any:
+        sources = find_sources(self._src)
+        for warning in sources.warnings:
+            _LOG.warning("%s", warning)
+        _prepare_runner(begin.pipeline, [file.path for file in sources.files])
+        return (
+            begin
+            | "Sources" >> beam.Create(list(enumerate(sources.files)))
+            | "Scan" >> beam.Map(_sum_up, self._options)
+            | "GatherScans" >> beam.GroupByKey()
+            | "Describe" >> beam.FlatMap(_describe, self._options)
+            | "Spread" >> beam.GroupByKey()
+            | "Read" >> beam.FlatMap(_read)
         )
-    plan = scans | "Plan" >> step(_plan)
-    shards = (
-        plan
-        | "ShardPlans" >> beam.FlatMap(_shard_plans)
-        | "SpreadShards" >> _spread()
-        | "Write" >> step(_write, beam.pvalue.AsList(plan | "Layout" >> beam.Map(_layout)))
+
+
+class WriteDataset(beam.PTransform):  # type: ignore[misc]
+    """Write a PCollection of dicts as a dataset, with the options of `convert`.
+
+    >>> records | WriteDataset("gs://bucket/shards", label="target", id="name")
+
+    The same dicts give the same dataset, in whatever order they come. The result is a PCollection
+    of one element, the dataset's place, which appears once the dataset is whole.
+    """
+
+    def __init__(self, out: Path, **options: Unpack[Arguments]) -> None:
+        super().__init__()
+        check_names("WriteDataset", options)
+        if options.get("train_only") or options.get("skip_corrupt"):
+            raise UsageError("train_only and skip_corrupt are for files: use Convert")
+        self._out, self._options = out, options
+
+    def expand(self, records: Any) -> Any:
+        relay, _ = _start(records.pipeline, None, self._out, self._options, False)
+        return distributed.cleaned_up(distributed.from_records(records, relay), relay)
+
+
+class Convert(beam.PTransform):  # type: ignore[misc]
+    """`convert` as a step of a pipeline. Its result is that of `WriteDataset`.
+
+    >>> pipeline | Convert("gs://bucket/*.tfrec", "gs://bucket/shards", label="target")
+    """
+
+    def __init__(
+        self,
+        src: Path | Sequence[Path],
+        out: Path,
+        *,
+        map: MapFunction | None = None,
+        **options: Unpack[Arguments],
+    ) -> None:
+        super().__init__()
+        check_names("Convert", options)
+        self._src, self._out, self._map, self._options = src, out, map, options
+
+    def expand(self, begin: Any) -> Any:
+        relay, task = _start(begin.pipeline, self._src, self._out, self._options, bool(self._map))
+        committed = distributed.from_files(begin, relay, len(task.files), self._map)
+        return distributed.cleaned_up(committed, relay)
+
+
+def _start(
+    pipeline: Any,
+    src: Path | Sequence[Path] | None,
+    out: Path,
+    options: Mapping[str, Any],
+    is_mapped: bool,
+) -> tuple[Relay, Task]:
+    root = resolved(output_place(out))
+    output = Output.at(root)
+    task = prepare("convert", src, root, options, is_mapped)
+    _prepare_runner(pipeline, [root, *(file.path for file in task.files)])
+    admit(output, task)
+    for warning in task.warnings:
+        _LOG.warning("%s", warning)
+    return Relay.start(task, output), task
+
+
+def _prepare_runner(pipeline: Any, places: Sequence[str]) -> None:
+    if is_dataflow(type(pipeline.runner).__name__):
+        prepare_dataflow(pipeline.options, places)
+
+
+def _sum_up(numbered: Any, options: ScanOptions) -> tuple[int, Any]:
+    scan = scan_file(numbered[1], options)
+    return 0, (numbered[0], [scan.source, len(scan.rows), scan.stats])
+
+
+def _describe(group: tuple[int, Iterable[Any]], options: ScanOptions) -> Iterator[tuple[int, Any]]:
+    sources, counts, stats = zip(*(one for _, one in sorted(dict(group[1]).items())), strict=True)
+    where = some([source.path for source in sources], 2)
+    schema = infer_schema(merge_stats(stats), sum(counts), where, options)
+    for warning in schema.warnings:
+        _LOG.warning("%s", warning)
+    interpreter = Interpreter(schema.features, options.specs)
+    yield from enumerate(
+        (source, count, interpreter) for source, count in zip(sources, counts, strict=True)
     )
-    plan | "Commit" >> step(_commit, beam.pvalue.AsList(shards))
 
 
-def _spread() -> Any:
-    """Like `Reshuffle`, but by the given keys: random ones spread a few elements unevenly."""
-    return beam.GroupByKey() | beam.FlatMap(_group_values)
-
-
-def _group_values(group: Any) -> Any:
-    return group[1]
-
-
-def _enumerated(items: Any) -> Any:
-    return enumerate(items)
-
-
-def _layout(plan: Any) -> Any:
-    return plan.layout
-
-
-def _shard_plans(plan: Any) -> Iterator[Any]:
-    for shard in plan.shards:
-        yield shard.number, shard
-
-
-def _scan(monitor: Monitor, number: int, output: Output) -> Numbered:
-    task, spill = monitor.task, output.work_path(f"source-{number}")
-    return number, scan_file(task.files[number], task.reading, spill=spill, advance=monitor.advance)
-
-
-def _in_order(monitor: Monitor, scans: list[Numbered]) -> list[Scan]:
-    by_number, count = dict(scans), len(monitor.task.files)
-    if len(by_number) != count:
-        raise DataError(f"the runner scanned {len(by_number)} of the {count} source files")
-    return [by_number[number] for number in range(count)]
-
-
-def _describe(
-    monitor: Monitor, scans: list[Numbered], output: Output
-) -> list[tuple[Numbered, tuple[Feature, ...]]]:
-    """The function's input has the types of a sample, which only all records together tell."""
-    task, ordered = monitor.task, _in_order(monitor, scans)
-    count = sum(len(scan.rows) for scan in ordered)
-    schema = infer_schema(merge_stats(s.stats for s in ordered), count, task.where, task.reading)
-    monitor.progress.begin("map", count, "records")
-    return [(numbered, schema.features) for numbered in enumerate(ordered)]
-
-
-def _map(monitor: Monitor, work: tuple[Numbered, tuple[Feature, ...]], output: Output) -> Numbered:
-    (number, scan), features = work
-    task, spill = monitor.task, output.work_path(f"mapped-{number}")
-    assert monitor.function is not None
-    specs = task.reading.all_specs
-    mapped = map_scan(scan, features, specs, monitor.function, task.storing, spill, monitor.advance)
-    if scan.data_path != scan.source.path:
-        os.remove(scan.data_path)
-    return number, mapped
-
-
-def _plan(monitor: Monitor, scans: list[Numbered], output: Output) -> Plan:
-    plan = make_plan(_in_order(monitor, scans), monitor.task)
-    for warning in plan.warnings:
-        monitor.progress.warn(warning)
-    output.expect(path for shard in plan.shards for path in (shard.tar_path, shard.index_path))
-    monitor.progress.begin("write", sum(len(shard.rows) for shard in plan.shards), "samples")
-    return plan
-
-
-def _write(monitor: Monitor, shard: ShardPlan, output: Output, layouts: list[Layout]) -> Shard:
-    return write_shard(shard, layouts[0], output, monitor.advance)
-
-
-def _commit(monitor: Monitor, plan: Plan, output: Output, shards: list[Shard]) -> None:
-    monitor.result = output.commit(plan, shards)
+def _read(group: tuple[int, Iterable[tuple[SourceFile, int, Interpreter]]]) -> Iterator[Any]:
+    yield from interpreted(*next(iter(group[1])))

@@ -13,7 +13,7 @@ from statistics import median
 from benchmarks.measure import Contender
 from benchmarks.systems import systems
 from benchmarks.workloads import WEBDATASET_TARGET, WORKLOADS, Data
-from tarfold.shards.cpus import available_cpus
+from tarfold.shards.machine import available_cpus
 
 _PACKAGES = ("torch", "webdataset", "numpy", "pyarrow", "simplejpeg", "apache-beam")
 

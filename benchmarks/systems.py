@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.workloads import FILES, Workload
-from tarfold.shards.cpus import available_cpus
+from tarfold.shards.machine import available_cpus
 
 Epoch = Callable[[], Iterable[tuple[Any, Any, Any]]]
 _SHUFFLE_BUFFER = 1024

@@ -36,6 +36,7 @@ def run(args: argparse.Namespace) -> None:
         print(f"1. Wrote {_write_digits(records):,} handwritten digits as TFRecords.", flush=True)
         with ConsoleProgress() as progress:
             manifest = run_conversion("convert", records, shards, {"label": "digit"}, progress)
+        assert manifest is not None
         print(f"2. Converted them into stratified folds:\n\n{fold_table(manifest)}\n", flush=True)
         train, held_out = Dataset(shards).split(fold=0)
         accuracy = _train(Loader(train, 64, shuffle=True), Loader(held_out, 64))

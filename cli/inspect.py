@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 from dataclasses import asdict
 from typing import Any
 
@@ -16,12 +15,12 @@ from tarfold.shards.manifest import (
     is_dataset,
     read_manifest,
 )
-from tarfold.shards.storage import open_store
+from tarfold.shards.places import as_place, open_store
 
 
 def run(args: argparse.Namespace) -> None:
     place = args.sources[0].removesuffix(f"/{MANIFEST}")
-    if len(args.sources) == 1 and ("://" in place or is_dataset(os.path.expanduser(place))):
+    if len(args.sources) == 1 and is_dataset(as_place(place)):
         manifest = read_manifest(open_store(place))
         print(json.dumps(_as_json(manifest), indent=2) if args.json else summary(manifest, place))
         return

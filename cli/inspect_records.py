@@ -21,8 +21,8 @@ from tarfold.convert.specs import Spec, parse_specs
 from tarfold.convert.stats import FeatureStats
 from tarfold.convert.survey import Survey, survey
 from tarfold.shards.errors import command_flag, feature_flag, whole_number
-from tarfold.shards.page import size_text
 from tarfold.shards.schema import Feature, span_text
+from tarfold.shards.sizes import size_text
 
 _SLOW_BYTES = 2 * 10**9
 _TOP_VALUES = 3

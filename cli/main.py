@@ -18,7 +18,10 @@ _FEATURE_HELP = (
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 1 bad data or storage, 2 bad usage."""
-    args = _parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    cut = words.index("--") if "--" in words and words[0] in ("convert", "reshard") else len(words)
+    args = _parser().parse_args(words[:cut])
+    args.beam_options = words[cut + 1 :]
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no error
             stream.reconfigure(errors="backslashreplace")
@@ -92,12 +95,15 @@ def _parser() -> argparse.ArgumentParser:
         reader.add_argument("dataset", metavar="DATASET")
         reader.add_argument("-o", "--output", metavar="FILE", help=output)
 
+    verify = command("verify", "read every byte of a dataset, and name what is wrong")
+    verify.add_argument("dataset", metavar="DATASET")
+
     command("demo", "convert handwritten digits and train a small network on XLA")
     return parser
 
 
 def _add_source_options(
-    parser: argparse.ArgumentParser, sources: str = "a file, folder or glob; plain, GZIP or ZLIB"
+    parser: argparse.ArgumentParser, sources: str = "a file, folder or glob; local or a URL"
 ) -> None:
     add = parser.add_argument
     add("sources", nargs="+", metavar="SRC", help=sources)
@@ -107,7 +113,7 @@ def _add_source_options(
 
 def _add_conversion_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
-    add("-o", "--output", required=True, metavar="OUT", help="the folder to write the dataset to")
+    add("-o", "--output", required=True, metavar="OUT", help="a folder, gs:// or s3:// URL")
     add("--shard-size", metavar="SIZE", help="of each tar (default: 128MB)")
     add("--only", action="append", metavar="F", help="keep just these features; may be repeated")
     add(
@@ -116,6 +122,13 @@ def _add_conversion_options(parser: argparse.ArgumentParser) -> None:
         help="add to the dataset in OUT; its samples stay as they are",
     )
     add("--overwrite", action="store_true", help="replace the dataset in OUT")
+    add("--part", metavar="I/N", help="write only share I of N, for a disk that cannot hold all")
+
+    add = parser.add_argument_group(
+        "where it runs", "Options for Beam go last, after --."
+    ).add_argument
+    add("--work-dir", metavar="DIR", help="for unpacked records (default: inside a local OUT)")
+    add("--runner", metavar="NAME", help="such as DataflowRunner (default: this machine's cores)")
 
     add = parser.add_argument_group("folds").add_argument
     add(

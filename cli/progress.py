@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from tarfold.cli.text import printable
 from tarfold.convert.progress import Progress
-from tarfold.shards.page import size_text
+from tarfold.shards.sizes import size_text
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -46,7 +46,10 @@ class ConsoleProgress(Progress):
                 self._bar.update(amount)
             elif self._stage and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
                 self._last_line = time.monotonic()
-                print(f"{self._stage}: {self._done / self._total:.0%}", file=sys.stderr)
+                print(f"{self._stage}: {self._done / max(self._total, 1):.0%}", file=sys.stderr)
+
+    def note(self, message: str) -> None:
+        tqdm.write(printable(message), file=sys.stderr)
 
     def warn(self, message: str) -> None:
         tqdm.write(f"warning: {printable(message)}", file=sys.stderr)

@@ -16,6 +16,7 @@ from tarfold.shards.errors import DecodeError, MissingExtraError
 from tarfold.shards.manifest import Manifest
 from tarfold.shards.page import Markup, text
 from tarfold.shards.schema import INDEX, LABEL
+from tarfold.shards.sizes import size_text
 
 _MOST_FEATURES, _MOST_CLASSES, _MOST_PREVIEWED, _MOST_BARS, _MOST_LOSSES = 500, 200, 40, 400, 50
 _PER_CLASS, _WITHOUT_CLASSES = 4, 16
@@ -99,7 +100,8 @@ class _Report:
         for leak in self._manifest.leaks:
             style = ' class="warning"' if leak.crossing_sets else ""
             yield f"<p{style}>{text(leak.describe())}.</p>"
-            for rows in leak.examples[:4]:
+            # A part's examples are rows of the whole dataset.
+            for rows in () if self._manifest.part else leak.examples[:4]:
                 yield f'<div class="set">{"".join(map(self._figure, rows))}</div>'
         barred = sum(
             len({row for _, rows in s.barred for row in rows}) for s in self._manifest.shards
@@ -146,13 +148,13 @@ class _Report:
         bars = "".join(
             f'<rect x="{at * width:.1f}" y="{60 - (height := 60 * shard.tar.size / largest):.1f}" '
             f'width="{width * 0.85:.1f}" height="{height:.1f}" fill="{page.colour(shard.fold)}">'
-            f"<title>{text(shard.tar.path)}: {page.size_text(shard.tar.size)}</title></rect>"
+            f"<title>{text(shard.tar.path)}: {size_text(shard.tar.size)}</title></rect>"
             for at, shard in enumerate(shown)
         )
         rows = []
         for fold, samples in self._manifest.fold_sizes.items():
             sizes = [shard.tar.size for shard in shards if shard.fold == fold]
-            extents = (page.size_text(size) for size in (min(sizes), max(sizes), sum(sizes)))
+            extents = (size_text(size) for size in (min(sizes), max(sizes), sum(sizes)))
             rows.append([page.fold_name(fold), samples, len(sizes), *extents])
         header = ["", "samples", "shards", "smallest", "largest", "all"]
         chart = f'<svg width="{len(shown) * width:.0f}" height="60" role="img">{bars}</svg>'

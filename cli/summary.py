@@ -6,8 +6,9 @@ from typing import Any
 
 from tarfold.cli.text import counted, printable, shorten, table
 from tarfold.shards.manifest import MANIFEST, TRAIN_ONLY, UNLABELLED, Loss, Manifest
-from tarfold.shards.page import extremes, size_text
+from tarfold.shards.page import extremes
 from tarfold.shards.schema import Feature, varies
+from tarfold.shards.sizes import size_text
 
 _MOST_CLASSES = 24
 _MOST_LOSSES = 20
@@ -21,7 +22,7 @@ def summary(manifest: Manifest, place: str) -> str:
         f"{printable(manifest.describe_folds())}"
     )
     features = [
-        [feature.name, feature.describe(), feature.presence(manifest.samples)]
+        [feature.name, feature.describe(), feature.presence(manifest.records)]
         for feature in manifest.features
     ]
     parts = [
@@ -93,7 +94,10 @@ def _code(manifest: Manifest, place: str) -> Iterator[str]:
     literal = json.dumps(place, ensure_ascii=False) if place.isprintable() else ascii(place)
     yield "from tarfold.loader import Dataset, Loader"
     yield ""
-    yield f"ds = Dataset({literal})"
+    if manifest.part:
+        yield f"ds = Dataset({literal})  # this part; a list of all {manifest.part.of} is the whole"
+    else:
+        yield f"ds = Dataset({literal})"
     if is_split:
         yield "train, val = ds.split(fold=0)"
     yield f"loader = Loader({'train' if is_split else 'ds'}, {', '.join(options)})"

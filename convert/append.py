@@ -13,8 +13,8 @@ from tarfold.shards.errors import DataError, explain
 from tarfold.shards.hashing import Ints
 from tarfold.shards.index import read_index_table
 from tarfold.shards.manifest import Manifest
+from tarfold.shards.places import open_store
 from tarfold.shards.schema import Feature
-from tarfold.shards.storage import LocalStore
 
 _HASHES = ("content_hash", "id_hash", "group_hash", "record_hash")
 
@@ -30,7 +30,7 @@ class Base:
 
     @classmethod
     def read(cls, root: str, manifest: Manifest) -> "Base":
-        store, shards = LocalStore(root), manifest.shards
+        store, shards = open_store(root), manifest.shards
         table = pa.concat_tables(read_index_table(store, manifest, one, _HASHES) for one in shards)
         content, ids, groups, records = (table[name].to_numpy() for name in _HASHES)
         folds = np.repeat([shard.fold for shard in shards], [shard.samples for shard in shards])

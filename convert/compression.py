@@ -114,19 +114,18 @@ def open_unpacked(file: BinaryIO, compression: str) -> Any:
     return openers[compression](file) if compression in openers else file
 
 
-def tar_compression(path: str) -> str | None:
+def tar_compression(file: BinaryIO) -> str | None:
     """How the tar is compressed; None if the file is no tar."""
-    with open(path, "rb") as file:
-        head = file.read(tarfile.BLOCKSIZE)
-        if _starts_a_tar(head):
-            return "none"
-        compression = next((n for magic, n in _TAR_MAGIC.items() if head.startswith(magic)), None)
-        file.seek(0)
-        try:
-            head = open_unpacked(file, compression or "none").read(tarfile.BLOCKSIZE)
-        except STREAM_ERRORS:
-            return None
-        return compression if _starts_a_tar(head) else None
+    head = file.read(tarfile.BLOCKSIZE)
+    if _starts_a_tar(head):
+        return "none"
+    compression = next((name for magic, name in _TAR_MAGIC.items() if head.startswith(magic)), None)
+    file.seek(0)
+    try:
+        head = open_unpacked(file, compression or "none").read(tarfile.BLOCKSIZE)
+    except STREAM_ERRORS:
+        return None
+    return compression if _starts_a_tar(head) else None
 
 
 def _starts_a_tar(block: bytes) -> bool:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from tarfold.convert.example import BadValueError
+from tarfold.convert.infer import infer_schema
 from tarfold.convert.pull import DataFile, pull_records
 from tarfold.convert.python_values import to_record
 from tarfold.convert.records import Parsed, dump
-from tarfold.convert.scan import Scan, ScanOptions, sum_up
-from tarfold.convert.specs import Spec
+from tarfold.convert.scan import Scan, merge_stats, sum_up
 from tarfold.convert.stats import Place, located
+from tarfold.convert.task import Task
 from tarfold.convert.values import Interpreter
 from tarfold.shards.runs import cut_runs
 from tarfold.shards.schema import Feature
@@ -20,17 +21,21 @@ from tarfold.shards.schema import Feature
 MapFunction = Callable[[dict[str, Any]], Mapping[str, Any]]
 
 
+def input_features(scans: Sequence[Scan], task: Task) -> tuple[Feature, ...]:
+    """The function's input has the types of a sample, which only all records together tell."""
+    stats, count = merge_stats(scan.stats for scan in scans), sum(len(scan.rows) for scan in scans)
+    return infer_schema(stats, count, task.where, task.reading).features
+
+
 def map_scan(
     scan: Scan,
     features: Sequence[Feature],
-    specs: Mapping[str, Spec],
+    task: Task,
     function: MapFunction,
-    options: ScanOptions,
     spill: str,
     advance: Callable[[int], None],
 ) -> Scan:
-    """`features` and `specs` describe the function's input; `options` are for its results."""
-    interpreter = Interpreter(features, specs)
+    interpreter = Interpreter(features, task.reading.all_specs)
     by_name = {feature.name: feature for feature in features}
 
     def results() -> Iterator[Parsed]:
@@ -49,5 +54,5 @@ def map_scan(
                     raise
                 yield Parsed(place, record, dump(record), origin, fold)
 
-    mapped = sum_up(scan.source, results(), options, spill, advance)
+    mapped = sum_up(scan.source, results(), task.storing, spill, advance)
     return replace(mapped, lost=scan.lost, warnings=scan.warnings)

@@ -10,10 +10,11 @@ from typing import Any, get_args
 from tarfold.convert.specs import Spec, parse_specs
 from tarfold.shards.errors import UsageError, command_flag, explain, feature_flag, whole_number
 from tarfold.shards.manifest import LabelKind, Manifest
+from tarfold.shards.places import as_place
+from tarfold.shards.sizes import parse_size
 
 DEFAULT_FOLDS = 5
 MAX_FOLDS = 1000
-_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 #: The options that decide the folds.
 _FOLDING = (
     "labels",
@@ -48,6 +49,8 @@ class Options:
     skip_corrupt: bool = False
     append: bool = False
     overwrite: bool = False
+    #: (I, N) of --part.
+    part: tuple[int, int] | None = None
     #: The specs of the dataset that is resharded or appended to.
     earlier_specs: Mapping[str, Spec] = field(default_factory=dict)
     #: Whether a resharded dataset's samples stay in their folds.
@@ -87,6 +90,8 @@ def make_options(given: Mapping[str, Any], earlier: Manifest | None = None) -> O
     options = replace(options, label_kinds=_label_kinds(given.get("label_kind"), options))
     if options.append and options.overwrite:
         raise UsageError("pass --append or --overwrite, not both")
+    if options.append and (options.part or (earlier and earlier.part)):
+        raise UsageError("a dataset in parts cannot be appended to")
     if earlier is None:
         return options
     before = _options_of(earlier)
@@ -110,15 +115,13 @@ def make_options(given: Mapping[str, Any], earlier: Manifest | None = None) -> O
     return replace(options, keeps_folds=not (changed or options.append or options.tables))
 
 
-def parse_size(size: str | int) -> int:
-    """Bytes from a number, or from text such as "128MB" (by 1,000s) or "1.5GiB" (by 1,024s)."""
-    if not isinstance(size, str):
-        return whole_number("shard_size", size, 1)
-    match = _SIZE.fullmatch(size.strip())
-    if not match or len(size) > 30:
-        raise UsageError(explain(f"cannot read {size!r} as a size", fix="128MB, 1.5GB or 64MiB"))
-    power = " kmgt".index((match[2] or " ").lower())
-    return parse_size(int(float(match[1]) * (1024 if match[3] else 1000) ** power))
+def _parse_part(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", str(text))
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UsageError(
+            explain(f"there is no part {text!r}", fix="I/N with I from 1 to N: 1/3, 2/3 and 3/3")
+        )
+    return int(match[1]), int(match[2])
 
 
 def command_text(
@@ -133,13 +136,17 @@ def command_text(
     for name in ("id", "group", "folds", "seed", "fold_from", "table_id", "shard_size"):
         if (value := getattr(options, name)) != getattr(Options, name):
             words.append(command_flag(f"--{name.replace('_', '-')}", str(value)))
-    words += (command_flag("--table", os.path.basename(path)) for path in options.tables)
+    words += (command_flag("--table", _base_name(path)) for path in options.tables)
     words += ["--classes-from DATASET"] * (options.classes_from is not None)
     words += (f"--train-only {word}" for word in _file_words(outside))
     words += (feature_flag(name, spec) for name, spec in options.specs.items())
     words += (command_flag("--only", name) for name in options.only)
     flags = ("group_duplicates", "skip_corrupt", "append")
     return " ".join(words + [f"--{n.replace('_', '-')}" for n in flags if getattr(options, n)])
+
+
+def _base_name(place: str) -> str:
+    return os.path.basename(place.partition("?")[0] if place.startswith("http") else place)
 
 
 def _file_words(names: Sequence[str]) -> Iterator[str]:
@@ -161,9 +168,10 @@ def _chosen(given: Mapping[str, Any]) -> dict[str, Any]:
         "label": ("labels", lambda names: tuple(dict.fromkeys(filter(None, _several(names))))),
         "folds": ("folds", lambda count: whole_number("folds", count, 1, MAX_FOLDS)),
         "seed": ("seed", lambda seed: whole_number("seed", seed, 0)),
-        "shard_size": ("shard_size", parse_size),
+        "shard_size": ("shard_size", lambda size: parse_size("shard_size", size)),
         "features": ("specs", parse_specs),
-        "table": ("tables", lambda paths: tuple(map(os.path.expanduser, _several(paths)))),
+        "table": ("tables", lambda paths: tuple(map(as_place, _several(paths)))),
+        "part": ("part", _parse_part),
         "train_only": ("train_only", _several),
         "only": ("only", _several),
         "classes_from": ("classes_from", os.fspath),

@@ -1,154 +1,217 @@
-"""The output folder. Replacing its manifest is the only step that changes what a reader sees."""
+"""The output folder. Replacing its manifest is the only step that changes what a reader sees.
 
-import fcntl
+Its work folder has a *journal* of the dataset files that any run may have left, a *receipt* for
+each finished shard, and a note of the commit, so that a run killed at any moment can be finished.
+"""
+
 import os
 import shutil
+import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import BinaryIO
 
-from tarfold.convert.layout import Plan
-from tarfold.convert.sources import WORK_FOLDER, Path
-from tarfold.shards.errors import DataError, StorageError, UsageError, explain, os_errors
-from tarfold.shards.manifest import MANIFEST, Manifest, Shard, read_manifest
-from tarfold.shards.storage import LocalStore
+import xxhash
 
-#: In the work folder: the dataset files that this run, or a killed one, may have left behind.
-_JOURNAL = "journal"
+from tarfold.convert.layout import Plan, ShardPlan
+from tarfold.convert.listing import WORK_FOLDER
+from tarfold.convert.notes import load_note, save_note
+from tarfold.shards.errors import DataError, explain, os_errors
+from tarfold.shards.manifest import DATASET_PATH, MANIFEST, Manifest, Shard, read_manifest
+from tarfold.shards.places import Folder, is_remote, open_store, resolved
+from tarfold.shards.storage import MissingFileError
+
+_JOURNAL, _RECEIPT, _COMMIT, _SCRATCH = "journal-", "receipt-", "commit", "scratch"
 
 
 @dataclass(frozen=True)
 class Output:
     root: str
+    #: A folder of this machine for spills. None on other machines, which use their own.
+    scratch: str | None = None
+    #: A hash of the manifest that was there at the start.
+    before: str = ""
 
-    def work_path(self, name: str) -> str:
-        return os.path.join(self.root, WORK_FOLDER, name)
+    @classmethod
+    def at(cls, root: str, scratch: str | None = None) -> "Output":
+        return cls(root, scratch, _hash(_live_bytes(open_store(root))))
+
+    @property
+    def store(self) -> Folder:
+        return open_store(self.root)
+
+    @property
+    def work(self) -> Folder:
+        return open_store(f"{self.root}/{WORK_FOLDER}")
+
+    def scratch_path(self, name: str) -> str:
+        assert self.scratch is not None
+        return os.path.join(self.scratch, name)
+
+    @contextmanager
+    def temporary(self) -> Iterator[str]:
+        """A local path from which a file can be moved into the output."""
+        folder = self.scratch if is_remote(self.root) else self.work.url("")
+        path = os.path.join(folder or tempfile.gettempdir(), f"{uuid.uuid4().hex}.tmp")
+        try:
+            with os_errors("write", path):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+            yield path
+        finally:
+            with suppress(OSError):
+                os.remove(path)
 
     @contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
         """Write a file of the dataset, which gets its name once it is whole and on the disk."""
-        target, temporary = os.path.join(self.root, path), self.work_path(uuid.uuid4().hex)
-        with os_errors("write", target):
-            with open(temporary, "wb") as file:
+        with self.temporary() as temporary:
+            shown = temporary if is_remote(self.root) else self.store.url(path)
+            with os_errors("write", shown), open(temporary, "wb") as file:
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
-            os.makedirs(os.path.dirname(target), exist_ok=True)
-            os.replace(temporary, target)
+            self.store.move_in(temporary, path)
+
+    def live_paths(self) -> set[str]:
+        try:
+            return read_manifest(self.store).paths if _live_bytes(self.store) is not None else set()
+        except DataError as error:
+            reason = str(error).splitlines()[0]
+            raise DataError(
+                explain(f"will not write to {self.root}: {reason}", fix="another folder after -o")
+            ) from None
 
     def expect(self, paths: Iterable[str]) -> None:
         """Note files that are to be deleted in the end, unless the manifest then lists them."""
-        journal = self.work_path(_JOURNAL)
-        with os_errors("write", journal), open(journal, "a", encoding="utf-8") as file:
-            file.writelines(f"{path}\n" for path in paths)
+        if data := "\n".join(sorted(paths)).encode():
+            self.work.write(f"{_JOURNAL}{_hash(data)}", data)
 
-    def commit(self, plan: Plan, written: Iterable[Shard]) -> Manifest:
+    def unlisted_paths(self) -> set[str]:
+        """What conversions wrote here, and the manifest does not list."""
+        work = self.work
+        texts = (work.read(name).decode(errors="replace") for name in self._names(_JOURNAL))
+        paths = {
+            line for text in texts for line in text.split("\n") if DATASET_PATH.fullmatch(line)
+        }
+        return paths - self.live_paths() if paths else paths
+
+    def start(self, plan: Plan) -> list[ShardPlan]:
+        """The shards that are still to be written. What another plan left makes way for them."""
+        wanted = {path for shard in plan.shards for path in (shard.tar_path, shard.index_path)}
+        self.store.delete(self.unlisted_paths() - wanted)
+        self.expect(wanted)
+        finished = self._finished(plan.shards)
+        return [shard for shard in plan.shards if shard.number not in finished]
+
+    def give_receipt(self, shard: Shard) -> None:
+        save_note(self.work, _receipt(shard.tar.path), shard)
+
+    def commit(self, plan: Plan, command: str) -> Manifest:
         """Write the manifest, if every planned sample is in a file of the right size."""
-        by_path = {shard.tar.path: shard for shard in written}
+        written = self._finished(plan.shards)
         for planned in plan.shards:
-            shard = by_path.get(planned.tar_path)
-            count = shard.samples if shard and self._holds(shard) else 0
+            count = written[planned.number].samples if planned.number in written else 0
             if count != len(planned.rows):
                 raise DataError(
                     explain(
-                        f"{os.path.join(self.root, planned.tar_path)} should have "
+                        f"{self.store.url(planned.tar_path)} should have "
                         f"{len(planned.rows):,} samples, but {count:,} were written",
                         fix="run the conversion again",
                     )
                 )
         draft = plan.layout.manifest
-        shards = (*draft.shards, *(by_path[one.tar_path] for one in plan.shards))
-        barred = (replace(shard, barred=plan.barred.get(n, ())) for n, shard in enumerate(shards))
+        shards = dict(enumerate(draft.shards)) | written
+        barred = (replace(shard, barred=plan.barred.get(n, ())) for n, shard in shards.items())
         manifest = replace(draft, shards=tuple(barred))
-        with self.create(MANIFEST) as file:
-            file.write(manifest.to_json())
-        return manifest
-
-    def _holds(self, shard: Shard) -> bool:
-        files = {os.path.join(self.root, file.path): file.size for file in (shard.tar, shard.index)}
-        return all(os.path.isfile(at) and os.path.getsize(at) == n for at, n in files.items())
-
-
-def output_path(out: Path) -> str:
-    text = os.fspath(out)
-    if "://" in text or not text:
-        raise UsageError(
-            explain(
-                f"cannot write to {text!r}: the output must be a local folder",
-                fix="convert to a folder, then copy that to the bucket",
-            )
-        )
-    return os.path.expanduser(text)
-
-
-@contextmanager
-def open_output(root: str, may_hold_one: bool) -> Iterator[Output]:
-    """Hold the folder for one conversion. However that ends, only a whole dataset is left."""
-    is_new = not os.path.lexists(root)
-    with os_errors("create the folder", root):
-        os.makedirs(root, exist_ok=True)
-    output = Output(root)
-    with _locked(root):
-        old = _live_paths(root)
-        if old and not may_hold_one:
+        data = manifest.to_json()
+        # A bucket has no locks.
+        if _hash(_live_bytes(self.store)) not in (self.before, _hash(data)):
             raise DataError(
                 explain(
-                    f"{root} already holds a dataset",
-                    fix="another folder after -o, or --append, or --overwrite to replace it",
+                    f"another conversion has written to {self.root} meanwhile",
+                    fix="run one at a time",
                 )
             )
-        with os_errors("write to", root):
-            os.makedirs(output.work_path(""), exist_ok=True)
-        try:
-            output.expect(old)
-            yield output
-        finally:
-            _clean_up(output)
-            if is_new:
-                with suppress(OSError):  # a folder with a dataset in it stays
-                    os.rmdir(root)
+        self.work.write(_COMMIT, f"{command} {_hash(data)}".encode())
+        with self.create(MANIFEST) as file:
+            file.write(data)
+        return manifest
+
+    def committed_by(self) -> str | None:
+        """The command that wrote the manifest, if that was stopped before it had cleaned up."""
+        with suppress(MissingFileError):
+            command, _, manifest = self.work.read(_COMMIT).decode(errors="replace").partition(" ")
+            if manifest == _hash(_live_bytes(self.store)):
+                return command
+        return None
+
+    def has_finished_work(self) -> bool:
+        spills = os.listdir(self.scratch) if self.scratch and os.path.isdir(self.scratch) else []
+        return any(name.endswith(".scan") for name in (*spills, *self._names(""))) or bool(
+            self._names(_RECEIPT) or self.committed_by()
+        )
+
+    def claim_scratch(self) -> None:
+        """Remove the spills of a run that had another --work-dir, and note where this one's are."""
+        if self._noted_scratch() != self.scratch:
+            self._remove_scratch(self._noted_scratch())
+        if self.scratch and self.scratch != self.work.url(""):
+            self.work.write(_SCRATCH, os.fsencode(self.scratch))
+
+    def clean_up(self) -> None:
+        """Leave the dataset, if there is one, and all that tarfold did not write."""
+        self.store.delete(self.unlisted_paths())
+        for folder in (self._noted_scratch(), self.scratch):
+            self._remove_scratch(folder)
+        self.work.delete(name.path for name in self.work.list("") if name.path != _COMMIT)
+        self.store.delete([f"{WORK_FOLDER}/{_COMMIT}"])
+
+    def _noted_scratch(self) -> str | None:
+        with suppress(MissingFileError):
+            return os.fsdecode(self.work.read(_SCRATCH))
+        return None
+
+    def _remove_scratch(self, folder: str | None) -> None:
+        if folder and os.path.basename(folder) == scratch_name(self.root):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _names(self, start: str) -> list[str]:
+        names = (entry.path for entry in self.work.list(""))
+        return [name for name in names if name.startswith(start) and not name.endswith(".tmp")]
+
+    def _finished(self, shards: Sequence[ShardPlan]) -> dict[int, Shard]:
+        store, work, receipts = self.store, self.work, set(self._names(_RECEIPT))
+
+        def checked(planned: ShardPlan) -> Shard | None:
+            name = _receipt(planned.tar_path)
+            shard: Shard | None = load_note(work, name) if name in receipts else None
+            with suppress(MissingFileError):
+                if shard and all(
+                    store.entry(f.path).size == f.size for f in (shard.tar, shard.index)
+                ):
+                    return shard
+            return None
+
+        with ThreadPoolExecutor(store.concurrency) as pool:
+            found = zip(shards, pool.map(checked, shards), strict=True)
+            return {planned.number: shard for planned, shard in found if shard}
 
 
-@contextmanager
-def _locked(root: str) -> Iterator[None]:
-    """The system drops this lock when the process dies, so it never blocks a later run."""
-    with os_errors("open", root):
-        folder = os.open(root, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise StorageError(
-                explain(f"another conversion is writing to {root}", fix="wait for it to end")
-            ) from None
-        except OSError:
-            pass  # some network file systems have no locks
-        yield
-    finally:
-        os.close(folder)
+def scratch_name(root: str) -> str:
+    """For spills outside the output: the same in every run of one user into one folder."""
+    return f"{WORK_FOLDER}-{_hash(os.fsencode(f'{os.getuid()} {resolved(root)}'))}"
 
 
-def _live_paths(root: str) -> set[str]:
-    if not os.path.lexists(os.path.join(root, MANIFEST)):
-        return set()
-    try:
-        return read_manifest(LocalStore(root)).paths
-    except DataError as error:
-        reason = str(error).splitlines()[0]
-        raise DataError(
-            explain(f"will not write to {root}: {reason}", fix="another folder after -o")
-        ) from None
+def _receipt(tar_path: str) -> str:
+    return f"{_RECEIPT}{os.path.basename(tar_path).removesuffix('.tar')}"
 
 
-def _clean_up(output: Output) -> None:
-    with suppress(FileNotFoundError), open(output.work_path(_JOURNAL), encoding="utf-8") as file:
-        stale = set(file.read().splitlines()) - _live_paths(output.root)
-        for path in stale:
-            with suppress(OSError):
-                os.remove(os.path.join(output.root, path))
-        for folder in {os.path.dirname(path) for path in stale} - {""}:
-            with suppress(OSError):  # one that still has files stays
-                os.rmdir(os.path.join(output.root, folder))
-    shutil.rmtree(output.work_path(""), ignore_errors=True)
+def _live_bytes(store: Folder) -> bytes | None:
+    with suppress(MissingFileError):
+        return store.read(MANIFEST)
+    return None
+
+
+def _hash(data: bytes | None) -> str:
+    return "" if data is None else xxhash.xxh3_64_hexdigest(data)

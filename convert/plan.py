@@ -22,14 +22,36 @@ from tarfold.convert.scan import Scan
 from tarfold.convert.task import Task
 from tarfold.shards.errors import DataError, explain
 from tarfold.shards.hashing import Ints
-from tarfold.shards.manifest import TRAIN_ONLY, UNLABELLED, VERSION, Leak, Manifest, digest
+from tarfold.shards.machine import available_memory
+from tarfold.shards.manifest import UNLABELLED, VERSION, Leak, Manifest, Part, digest, fold_folder
 from tarfold.shards.runs import edges_of
+from tarfold.shards.sizes import size_text
 
-_FOLDERS = {UNLABELLED: "unlabelled", TRAIN_ONLY: "train-only"}
+MAX_RECORDS = 100_000_000
+#: The most that the planner was seen to need, with groups and multi-labels, and the least.
+_BYTES_PER_RECORD, _LEAST_BYTES_PER_RECORD = 700, 400
+
+
+def require_plannable(records: int) -> None:
+    """The plan is made in one process, with all rows in memory."""
+    fix = "convert the files in several lots, and join them: Dataset([first, second])"
+    if records > MAX_RECORDS:
+        what = f"{records:,} records are past the planner's limit of {MAX_RECORDS:,}"
+        raise DataError(explain(what, fix=fix))
+    if records > 100_000 and records * _LEAST_BYTES_PER_RECORD > (free := available_memory()):
+        raise DataError(
+            explain(
+                f"planning {records:,} records takes up to "
+                f"{size_text(records * _BYTES_PER_RECORD)} of memory",
+                found=f"{size_text(free)} free",
+                fix=f"a larger machine, or {fix}",
+            )
+        )
 
 
 def make_plan(scans: Sequence[Scan], task: Task) -> Plan:
     """`scans` are in the order of the task's files."""
+    require_plannable(sum(len(scan.rows) for scan in scans))
     options, records = task.options, gather(scans, task)
     rows, count = records.rows, len(records.rows)
     base = Base.read(task.root, task.base) if task.base else None
@@ -62,7 +84,12 @@ def make_plan(scans: Sequence[Scan], task: Task) -> Plan:
         planner.shard(number, fold, members, int(edges[number]))
         for number, (fold, members) in enumerate(cuts, len(old))
     ]
-    name = _plan_name(draft, shards)
+    plan = _plan_hash(draft, shards)
+    # Parquet files name the library that wrote them.
+    name = digest([plan, pa.__version__])[:12]
+    if options.part:
+        shards = _share(shards, *options.part)
+        draft = replace(draft, part=Part(*options.part, sum(len(s.rows) for s in shards), plan))
     layout = Layout(
         draft, task.storing.all_specs, tuple(map(DataFile.of, scans)), records.columns.added
     )
@@ -116,22 +143,33 @@ class _Planner:
 
 def _named(shard: ShardPlan, plan: str) -> ShardPlan:
     stem = f"{plan}-{shard.number:06d}"
-    folder = _FOLDERS.get(shard.fold, f"fold-{shard.fold:02d}")
+    folder = fold_folder(shard.fold)
     return replace(shard, tar_path=f"{folder}/{stem}.tar", index_path=f"index/{stem}.parquet")
 
 
-def _plan_name(draft: Manifest, shards: Sequence[ShardPlan]) -> str:
+def _share(shards: list[ShardPlan], number: int, parts: int) -> list[ShardPlan]:
+    """Taking turns gives every part some of each fold."""
+    if len(shards) < parts:
+        raise DataError(
+            explain(
+                f"{len(shards)} shards cannot make {parts} parts",
+                fix="fewer parts, or a smaller --shard-size",
+            )
+        )
+    return shards[number - 1 :: parts]
+
+
+def _plan_hash(draft: Manifest, shards: Sequence[ShardPlan]) -> str:
     """A hash of all that decides the files' bytes, so that new files never land on live ones."""
     sizes = [(shard.fold, len(shard.rows)) for shard in shards]
-    # Parquet files name the library that wrote them.
-    head = digest([VERSION, pa.__version__, draft.fingerprint, draft.label_kind, sizes])
+    head = digest([VERSION, draft.fingerprint, draft.label_kind, sizes])
     hasher = xxhash.xxh3_64(head.encode())
     for shard in shards:
         for name in ("hash", "content", "origin", "record", "offset"):
             hasher.update(shard.rows[name].tobytes())
         for column in (*shard.columns.columns, *shard.added.columns):
             hasher.update(_canonical_bytes(column.combine_chunks()))
-    return hasher.hexdigest()[:12]
+    return hasher.hexdigest()
 
 
 def _canonical_bytes(values: Any) -> bytes:

@@ -10,5 +10,8 @@ class Progress:
     def advance(self, amount: int) -> None:
         """More of the current stage is done."""
 
+    def note(self, message: str) -> None:
+        """Something that is good to know."""
+
     def warn(self, message: str) -> None:
         """Something that the user should know, and that does not stop the work."""

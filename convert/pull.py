@@ -10,7 +10,8 @@ import xxhash
 from tarfold.convert.example import Record, parse_record
 from tarfold.convert.records import load
 from tarfold.convert.scan import Scan
-from tarfold.shards.errors import DataError, explain, os_errors
+from tarfold.convert.sources import changed
+from tarfold.shards.errors import os_errors
 
 
 class DataFile(NamedTuple):
@@ -38,11 +39,6 @@ def pull_records(
             found = [os.pread(file.fileno(), size, start) for _, start, size, _ in places]
         for at, data, (record, _, _, digest) in zip(wanted.tolist(), found, places, strict=True):
             if xxhash.xxh3_64_intdigest(data) != digest:
-                raise DataError(
-                    explain(
-                        f"record {record} of {source} changed while it was being converted",
-                        fix="convert again once nothing writes to the file",
-                    )
-                )
+                raise changed(f"record {record} of {source}")
             records[at] = parse_record(data, checked=True) if has_examples else load(data)
     return records

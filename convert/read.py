@@ -2,16 +2,17 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from tarfold.convert.infer import infer_schema
 from tarfold.convert.records import read_records
-from tarfold.convert.scan import Scan, ScanOptions, merge_stats, scan_file
-from tarfold.convert.sources import Path, find_sources, some
+from tarfold.convert.scan import ScanOptions, merge_stats, scan_file
+from tarfold.convert.sources import SourceFile, find_sources, some
 from tarfold.convert.specs import parse_specs
 from tarfold.convert.values import Interpreter
-from tarfold.shards.errors import os_errors, whole_number
+from tarfold.shards.errors import whole_number
+from tarfold.shards.places import Path
 
 
 def read_tfrecords(
@@ -44,11 +45,13 @@ def read_tfrecords(
     )
     for warning in (*sources.warnings, *schema.warnings):
         warnings.warn(warning, stacklevel=2)
-    return _records(scans, Interpreter(schema.features, options.specs))
+    interpreter = Interpreter(schema.features, options.specs)
+    return chain.from_iterable(interpreted(s.source, len(s.rows), interpreter) for s in scans)
 
 
-def _records(scans: Sequence[Scan], interpreter: Interpreter) -> Iterator[dict[str, Any]]:
-    for scan in scans:
-        with os_errors("read", scan.source.path), open(scan.source.path, "rb") as file:
-            for parsed in islice(read_records(file, scan.source, None), len(scan.rows)):
-                yield interpreter.sample(parsed.record)
+def interpreted(
+    source: SourceFile, count: int, interpreter: Interpreter
+) -> Iterator[dict[str, Any]]:
+    with source.open() as file:
+        for parsed in islice(read_records(file, source, None), count):
+            yield interpreter.sample(parsed.record)

@@ -69,6 +69,7 @@ class ScanOptions:
 class Scan:
     source: SourceFile
     #: The file that holds the records' bytes uncompressed: the source itself, or its spill.
+    #: Empty if there is none, and the source must be read through again.
     data_path: str
     #: Whether those bytes are Examples, or dumps.
     has_examples: bool
@@ -98,7 +99,7 @@ def scan_file(
     losses = lost if options.skip_corrupt else None
     warnings: list[str] = []
     done = 0
-    with os_errors("read", source.path), open(source.path, "rb") as file:
+    with source.open() as file:
 
         def report(records: int) -> None:
             nonlocal done
@@ -109,14 +110,9 @@ def scan_file(
             advance(at - done)
             done = at
 
-        if source.shard:
-            records = read_shard(source, options.roles)
-        elif source.kind == "tar":
-            records = read_tar(file, source, options.roles, losses, warnings)
-        else:
-            records = read_records(file, source, losses)
-        is_plain = source.kind == "tfrecord" and source.compression == "none"
-        scan = sum_up(source, islice(records, limit), options, None if is_plain else spill, report)
+        records = source_records(file, source, options, losses, warnings)
+        spill = spill if source.needs_spill else None
+        scan = sum_up(source, islice(records, limit), options, spill, report)
         complete = _is_exhausted(records)
     if complete:
         advance(source.size - done)
@@ -129,6 +125,20 @@ def scan_file(
     )
 
 
+def source_records(
+    file: BinaryIO,
+    source: SourceFile,
+    options: ScanOptions,
+    lost: list[Loss] | None,
+    warnings: list[str],
+) -> Iterator[Parsed]:
+    if source.shard:
+        return read_shard(source, options.roles)
+    if source.kind == "tar":
+        return read_tar(file, source, options.roles, lost, warnings)
+    return read_records(file, source, lost)
+
+
 def sum_up(
     source: SourceFile,
     records: Iterable[Parsed],
@@ -139,13 +149,14 @@ def sum_up(
     """The scan of any run of records. `advance` hears how many more of them are done."""
     sums = _Sums(options)
     rows, spilled = [np.empty(0, ROW)], 0
+    in_place = source.kind == "tfrecord" and not spill
     with ExitStack() as stack:
-        copy = stack.enter_context(_open_spill(spill)) if spill else None
+        copy = stack.enter_context(open_spill(spill)) if spill else None
         for run in _runs(records):
             sums.add(run)
             fields = []
             for (_, number, offset), record, data, origin, fold in run:
-                where = spilled if copy else offset + HEADER, len(data)
+                where = offset + HEADER if in_place else spilled, len(data)
                 hashes = xxhash.xxh3_64_intdigest(data), content_hash(record, sums.no_content)
                 fold = TRAIN_ONLY if source.train_only else fold
                 fields.append((origin, number, offset, *where, *hashes, fold))
@@ -157,7 +168,8 @@ def sum_up(
                     copy.flush()
             advance(len(run))
     kept = {name: join_columns(parts) for name, parts in sums.kept.items()}
-    return Scan(source, spill or source.path, False, np.concatenate(rows), kept, sums.stats)
+    path = spill or ("" if source.needs_spill else source.path)
+    return Scan(source, path, False, np.concatenate(rows), kept, sums.stats)
 
 
 def merge_stats(stats: Iterable[dict[FeatureId, FeatureStats]]) -> dict[FeatureId, FeatureStats]:
@@ -179,7 +191,7 @@ def _is_exhausted(records: Iterator[Parsed]) -> bool:
         return False
 
 
-def _open_spill(path: str) -> BinaryIO:
+def open_spill(path: str) -> BinaryIO:
     with os_errors("write", path):
         return open(path, "wb", buffering=2**20)
 

@@ -12,9 +12,9 @@ from tarfold.convert.sources import SourceFile
 from tarfold.convert.stats import Place
 from tarfold.convert.tar_records import add_json_fields
 from tarfold.shards.index import feature_column, read_checked, read_index
+from tarfold.shards.places import open_store
 from tarfold.shards.runs import cut_runs
 from tarfold.shards.schema import Feature
-from tarfold.shards.storage import LocalStore
 from tarfold.shards.tar import BLOCK, npy_array
 
 _NUMBER_TYPE_OF = {dtype: kind for kind, dtype in NUMBER_TYPES.items()}
@@ -23,12 +23,12 @@ _NUMBER_TYPE_OF = {dtype: kind for kind, dtype in NUMBER_TYPES.items()}
 def read_shard(source: SourceFile, roles: Sequence[str]) -> Iterator[Parsed]:
     assert source.shard is not None
     root, manifest, shard = source.shard
-    store = LocalStore(root)
+    store = open_store(root)
     index = read_index(store, manifest, shard, ["source", "record", "record_offset"])
     for run in cut_runs(np.diff(index.edge[index.first])):
         first, last = index.first[run.start], index.first[run.stop]
         edge, crc = index.edge[[first, last]].tolist(), index.crc[[first, last]].tolist()
-        data = memoryview(read_checked(store, shard, [(*edge, *crc)])[0]).cast("B")
+        data = memoryview(read_checked(store, shard.tar, [(*edge, *crc)])[0]).cast("B")
         for at, row in enumerate(index.values[run].to_pylist(), run.start):
             members: dict[int, list[memoryview]] = {}
             for member in range(index.first[at], index.first[at + 1]):

@@ -1,25 +1,22 @@
 """From the user's files, folders and globs to a sorted list of TFRecord files."""
 
-import glob
 import os
 import re
-import stat
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 from typing import BinaryIO
 
-from braceexpand import braceexpand
-
 from tarfold.convert.compression import Inflater, tar_compression
+from tarfold.convert.listing import Listing
 from tarfold.convert.tfrecord import HEADER, detect_compression, record_length
-from tarfold.shards.errors import DataError, StorageError, UsageError, explain, os_errors
-from tarfold.shards.manifest import Manifest, Shard, is_dataset
-
-WORK_FOLDER = ".tarfold-work"
-
-Path = str | os.PathLike[str]
+from tarfold.shards.errors import DataError, explain
+from tarfold.shards.manifest import Manifest, Shard
+from tarfold.shards.places import Path, as_place, is_remote, open_file, open_store, resolved
+from tarfold.shards.storage import Entry
 
 # What commonly lies beside TFRecords. The name counts only where the bytes are no TFRecord's.
 _COMPANION = re.compile(
@@ -29,12 +26,7 @@ _COMPANION = re.compile(
     r"|pdf|py|sh|ipynb|[ct]sv(\.gz|\.zip)?|xlsx?|bed|jpe?g|png|gif|bmp|webp|tiff?|dcm|wav|flac|mp3)",
     re.IGNORECASE,
 )
-# Folders of tools, and of jobs that did not finish: records in them would be repeats.
-_TOOL_FOLDER = re.compile(
-    r"\.git|\.ipynb_checkpoints|__MACOSX|__pycache__|_temporary|\.tarfold-work|beam-temp-.*"
-    r"|.*\.incomplete\w*"
-)
-_MOST_FILES = 10**7
+_READS_AT_ONCE = 16
 _PART = re.compile(r"(.*?)(\d+)-of-(\d{1,6})(\D.*)?", re.DOTALL)
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a ZIP archive: unpack it first",
@@ -47,6 +39,19 @@ _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull` first",
     b"<!DOCTYPE html": "a web page, perhaps from a download that failed",
 }
+
+
+class ChangedError(DataError):
+    """What was scanned is no longer there, so no work of this run can be trusted."""
+
+
+def changed(what: str) -> ChangedError:
+    return ChangedError(
+        explain(
+            f"{what} changed while it was being converted",
+            fix="convert again once nothing writes to the file",
+        )
+    )
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,22 @@ class SourceFile:
     train_only: bool = False
     #: For a shard: its dataset's place and manifest, and its entry there.
     shard: tuple[str, Manifest, Shard] | None = None
+    #: As in `Entry`. A shard has none, since its checksums tell.
+    version: str = ""
+
+    @property
+    def needs_spill(self) -> bool:
+        """Whether its records cannot be read again by their offsets, quickly and as they are."""
+        return self.kind != "tfrecord" or self.compression != "none" or is_remote(self.path)
+
+    def open(self) -> AbstractContextManager[BinaryIO]:
+        return open_file(self.path, Entry(self.path, self.size, self.version))
+
+    def require_unchanged(self) -> None:
+        """An object's every read is of one version, so only a local file needs this."""
+        is_checked = self.version and not is_remote(self.path)
+        if is_checked and open_store(self.path).entry("").version != self.version:
+            raise changed(self.path)
 
 
 @dataclass(frozen=True)
@@ -87,25 +108,25 @@ def find_sources(
     """
     texts = as_paths(patterns)
     noun = "TFRecord" if kind == "tfrecord" else "tar"
-    skipped: dict[str, list[str]] = defaultdict(list)
-    paths = {path for text in texts for path in _expand(text, exclude, skipped)}
-    found, seen = [], set()
-    for path in sorted(paths, key=lambda path: (os.path.abspath(path), path)):
-        with os_errors("read", path):
-            status = os.stat(path)
-            if not stat.S_ISREG(status.st_mode):
-                raise StorageError(explain(f"{path} is no regular file", fix="save it to one"))
-            if os.path.realpath(path) in seen:
-                skipped["listed twice, read once"].append(path)
-            elif not status.st_size:
-                skipped["empty"].append(path)
-            elif compression := (
-                _compression(path, keep_damaged) if kind == "tfrecord" else _tar_compression(path)
-            ):
-                found.append((path, status.st_size, compression))
+    listing = Listing(exclude)
+    entries = {entry.path: entry for text in texts for entry in listing.files(text)}
+    skipped, candidates, seen = listing.skipped, [], set()
+    for path in sorted(entries, key=lambda path: (_absolute(path), path)):
+        if resolved(path) in seen:
+            skipped["listed twice, read once"].append(path)
+        elif not entries[path].size:
+            skipped["empty"].append(path)
+        else:
+            candidates.append(entries[path])
+        seen.add(resolved(path))
+    look = partial(_compression, keep_damaged) if kind == "tfrecord" else _tar_compression
+    found = []
+    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+        for entry, compression in zip(candidates, pool.map(look, candidates), strict=True):
+            if compression:
+                found.append((entry, compression))
             else:
-                skipped[f"not {noun}s"].append(path)
-            seen.add(os.path.realpath(path))
+                skipped[f"not {noun}s"].append(entry.path)
     notes = [f"skipped {len(names)} ({why}): {some(names)}" for why, names in skipped.items()]
     if not found:
         raise DataError(
@@ -115,18 +136,18 @@ def find_sources(
                 fix=f"give the {noun} files, their folder or a glob",
             )
         )
-    root = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path, _, _ in found])
+    root = os.path.commonpath([os.path.dirname(_absolute(entry.path)) for entry, _ in found])
     files = (
-        SourceFile(path, _name(path, root), size, compression, kind)
-        for path, size, compression in found
+        SourceFile(path, _name(path, root), size, compression, kind, version=version)
+        for (path, size, version), compression in found
     )
-    parts = [path for path, _, _ in found] + skipped["empty"]
+    parts = [entry.path for entry, _ in found] + skipped["empty"]
     return Sources(tuple(files), (*notes, *_absent_parts(parts)))
 
 
 def as_paths(patterns: Path | Sequence[Path]) -> list[str]:
     given = [patterns] if isinstance(patterns, str | os.PathLike) else patterns
-    return [os.path.expanduser(pattern) for pattern in given]
+    return [as_place(pattern) for pattern in given]
 
 
 def some(names: Sequence[str], most: int = 4) -> str:
@@ -134,65 +155,21 @@ def some(names: Sequence[str], most: int = 4) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def _absolute(path: str) -> str:
+    if not is_remote(path):
+        return os.path.abspath(path)
+    # A web address's query may hold a signature.
+    return "/" + (path.partition("?")[0] if path.startswith("http") else path).partition("://")[2]
+
+
 def _name(path: str, root: str) -> str:
-    return os.fsencode(os.path.relpath(path, root)).decode("utf-8", "backslashreplace")
+    return os.fsencode(os.path.relpath(_absolute(path), root)).decode("utf-8", "backslashreplace")
 
 
-def _expand(pattern: str, exclude: str | None, skipped: dict[str, list[str]]) -> Iterator[str]:
-    if "://" in pattern:
-        raise UsageError(
-            explain(f"cannot read {pattern}: sources must be local", fix="copy the files first")
-        )
-    # A name that exists is never a glob, whatever brackets it has.
-    literal = os.path.lexists(pattern)
-    if not literal and (options := _braces(pattern)) != [pattern]:
-        for option in options:
-            yield from _expand(option, exclude, skipped)
-        return
-    matches = [pattern] if literal else sorted(glob.glob(pattern, recursive=True))
-    if not matches:
-        raise StorageError(explain(f"no file or folder matches {pattern}", fix="check the path"))
-    visited = {os.path.realpath(f"{exclude}{end}") for end in ("", f"/{WORK_FOLDER}") if exclude}
-    for match in matches:
-        if not os.path.isdir(match):
-            yield os.path.normpath(match)
-        elif literal or not _passed_over(match, skipped):
-            yield from _walk(os.path.normpath(match), visited, skipped)
-
-
-def _braces(pattern: str) -> Iterable[str]:
-    """shard-{000..011}.tar, as WebDataset's users write it."""
-    try:
-        return list(islice(braceexpand(pattern, escape=False), _MOST_FILES))
-    except ValueError:  # braces that do not pair
-        return [pattern]
-
-
-def _walk(folder: str, visited: set[str], skipped: dict[str, list[str]]) -> Iterator[str]:
-    visited.add(os.path.realpath(folder))
-    with os_errors("list", folder):
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    for entry in entries:
-        path = os.path.normpath(entry.path)
-        if not entry.is_dir():
-            yield path
-        elif os.path.realpath(path) not in visited and not _passed_over(path, skipped):
-            yield from _walk(path, visited, skipped)
-
-
-def _passed_over(folder: str, skipped: dict[str, list[str]]) -> bool:
-    if _TOOL_FOLDER.fullmatch(os.path.basename(os.path.normpath(folder))):
-        skipped["folders of other tools"].append(folder)
-    elif is_dataset(folder):
-        skipped["converted datasets"].append(folder)
-    else:
-        return False
-    return True
-
-
-def _compression(path: str, keep_damaged: bool) -> str | None:
+def _compression(keep_damaged: bool, entry: Entry) -> str | None:
     """How the TFRecord file is compressed; None for a known companion that is none."""
-    with open(path, "rb") as file:
+    path = entry.path
+    with open_file(path, entry) as file:
         compression = detect_compression(file.read(HEADER))
         file.seek(0)
         head, whole = _head(file, compression, path)
@@ -216,8 +193,10 @@ def _compression(path: str, keep_damaged: bool) -> str | None:
     )
 
 
-def _tar_compression(path: str) -> str | None:
-    compression = tar_compression(path)
+def _tar_compression(entry: Entry) -> str | None:
+    path = entry.path
+    with open_file(path, entry) as file:
+        compression = tar_compression(file)
     if compression or _COMPANION.fullmatch(os.path.basename(path)) or path.endswith(".parquet"):
         return compression
     raise DataError(

@@ -22,7 +22,7 @@ _CONTROL = bytes(set(range(32)) - set(b"\t\n\r"))
 #: Longer values are not counted: nobody wants them as a label, and they would fill the memory.
 _TALLY_BYTES = 256
 #: Images per file and feature whose pixels are looked at, to tell masks from pictures.
-_DECODED = 4
+DECODED_PER_FILE = 4
 
 
 class Place(NamedTuple):
@@ -222,7 +222,7 @@ class FeatureStats:
             self.size += max(prod(shape) * np.dtype(kind.dtype).itemsize - size, 0)
         self._join((kind, len(shape)), Group(1, place, tuple((n, n) for n in shape)))
         one_channel = kind.content == "image" and (kind.palette or shape[2] == 1)
-        if one_channel and kind.format != "jpeg" and len(self.pixel_values) < _DECODED:
+        if one_channel and kind.format != "jpeg" and len(self.pixel_values) < DECODED_PER_FILE:
             self.pixel_values.append(count_values(item, kind.format) or 0)
 
     def _note_text(self, item: bytes, place: Place) -> None:

@@ -17,8 +17,7 @@ from tarfold.convert.sources import SourceFile, Sources, some
 from tarfold.convert.specs import Spec
 from tarfold.convert.stats import FeatureStats
 from tarfold.convert.tfrecord import FOOTER, HEADER
-from tarfold.shards.cpus import available_cpus
-from tarfold.shards.errors import os_errors
+from tarfold.shards.machine import available_cpus
 from tarfold.shards.manifest import Loss
 from tarfold.shards.schema import Feature
 
@@ -64,7 +63,7 @@ def survey(
         nonlocal records, read_bytes, complete
         for scan in _scan_all(files, options, limit, progress):
             records += len(scan.rows)
-            read_bytes += _bytes_read(scan)
+            read_bytes += bytes_read(scan)
             complete &= scan.complete
             lost.extend(scan.lost)
             yield scan.stats
@@ -109,14 +108,14 @@ def _scan_all(
             stopped = True
 
 
-def _bytes_read(scan: Scan) -> float:
+def bytes_read(scan: Scan) -> float:
     """How much of the file, as it is on disk, the scanned records take."""
     if scan.complete:
         return scan.source.size
     size = float(scan.rows["size"].sum() + (HEADER + FOOTER) * len(scan.rows))
     if scan.source.compression == "none":
         return size
-    with os_errors("read", scan.source.path), open(scan.source.path, "rb") as file:
+    with scan.source.open() as file:
         inflater = Inflater(file, scan.source.compression, scan.source.path)
         while inflater.produced < min(size, 2**24) and inflater.read():
             pass
@@ -129,7 +128,7 @@ def _guess(feature: Feature, stats: FeatureStats, files: Sequence[SourceFile]) -
         return None
     source = next(file for file in files if file.path == stats.typed_at.file)
     key = (feature.source_name, feature.steps is not None)
-    with os_errors("read", source.path), open(source.path, "rb") as file:
+    with source.open() as file:
         parsed = islice(read_records(file, source, []), stats.typed_at.record + _EXAMPLES)
         records: list[Record] = [one.record for one in parsed if key in one.record]
     return guess_array(feature, stats, records)

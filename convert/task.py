@@ -8,17 +8,20 @@ from typing import Any
 from tarfold.convert.folding.labels import Known
 from tarfold.convert.options import Options, command_text, make_options
 from tarfold.convert.scan import ScanOptions
-from tarfold.convert.sources import Path, SourceFile, as_paths, find_sources, some
+from tarfold.convert.sources import SourceFile, as_paths, find_sources, some
 from tarfold.convert.specs import Spec
 from tarfold.convert.tables.join import named_for_roles
 from tarfold.convert.tables.read import Table, read_table
 from tarfold.convert.tar_records import KEY
 from tarfold.shards.errors import DataError, UsageError, explain
-from tarfold.shards.manifest import MANIFEST, Manifest, Source, is_dataset, read_manifest
-from tarfold.shards.storage import LocalStore, open_store
+from tarfold.shards.join import missing_parts
+from tarfold.shards.manifest import MANIFEST, Manifest, Source, digest, is_dataset, read_manifest
+from tarfold.shards.places import Path, open_store, resolved
 
 #: What the user says of a `map`'s input holds for its output too, if that has bytes by the name.
 _CARRIED = ("bytes", "text", "image", "rgba", "mask")
+#: Stands for the source of records that come from the user's own Beam pipeline.
+PIPELINE = "the pipeline"
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,18 @@ class Task:
 
     @property
     def where(self) -> str:
-        return some([file.path for file in self.files], 2)
+        return some([file.path for file in self.files], 2) or PIPELINE
+
+    @property
+    def identity(self) -> str:
+        """The same for two runs of one command on the same sources."""
+        files = [(resolved(file.path), file.size, file.version) for file in self.files]
+        return digest([files, self.command.partition(" -o OUT")[2], self.options.part])
+
+    def scan_name(self, number: int, is_spilled: bool) -> str:
+        """A hash of all that decides a file's scan."""
+        file = self.files[number]
+        return digest([resolved(file.path), file, self.reading, is_spilled])
 
     @property
     def reading(self) -> ScanOptions:
@@ -75,20 +89,26 @@ class Task:
 
 
 def prepare(
-    verb: str, src: Path | Sequence[Path], root: str, given: Mapping[str, Any], is_mapped: bool
+    verb: str,
+    src: Path | Sequence[Path] | None,
+    root: str,
+    given: Mapping[str, Any],
+    is_mapped: bool,
 ) -> Task:
-    """`verb` is "convert" or "reshard", and `given` its other arguments."""
-    base = read_manifest(LocalStore(root)) if given.get("append") else None
+    """`verb` is "convert" or "reshard", and `given` its other arguments. Without `src`, the
+    records come from a pipeline."""
+    base = read_manifest(open_store(root)) if given.get("append") else None
     found = _Found(verb, root, bool(given.get("skip_corrupt")))
-    found.add(as_paths(given.get("train_only") or ()), train_only=True)
-    found.add(as_paths(src), train_only=False)
+    if src is not None:
+        found.add(as_paths(given.get("train_only") or ()), train_only=True)
+        found.add(as_paths(src), train_only=False)
     files, origins = found.numbered()
-    datasets = {file.shard[0]: file.shard[1] for file in files if file.shard}
-    earlier = base or (files[0].shard[1] if files[0].shard else None)
-    if not earlier and files[0].kind == "tar" and given.get("id") is None:
+    datasets = {_whole(file): file.shard[1] for file in files if file.shard}
+    earlier = base or (files[0].shard[1] if files and files[0].shard else None)
+    if not earlier and files and files[0].kind == "tar" and given.get("id") is None:
         given = {**given, "id": KEY}
     options = make_options(given, earlier)
-    if len({file.shard and file.shard[0] for file in files if not file.train_only}) > 1:
+    if len({file.shard and _whole(file) for file in files if not file.train_only}) > 1:
         options = replace(options, keeps_folds=False)
 
     id_names = [options.table_id] if options.table_id else [options.id or "id", "id"]
@@ -100,7 +120,7 @@ def prepare(
     return Task(
         options=options,
         files=files,
-        origins=origins,
+        origins=origins or (Source(PIPELINE, 0, "none", 0),),
         root=root,
         command=command_text(verb, main, outside, options) + "  # with map=..." * is_mapped,
         warnings=(*found.warnings, *(warning for table in tables for warning in table.warnings)),
@@ -110,6 +130,14 @@ def prepare(
         known=_known(options, None if is_mapped and not base else earlier),
         is_mapped=is_mapped,
     )
+
+
+def _whole(file: SourceFile) -> str:
+    """What a file's records first came with: itself, or all parts of its dataset."""
+    if file.shard is None:
+        return file.path
+    root, manifest, _ = file.shard
+    return manifest.part.plan if manifest.part else root
 
 
 def _meanings(manifest: Manifest) -> dict[str, Spec]:
@@ -155,11 +183,14 @@ class _Found:
 
     def add(self, patterns: list[str], train_only: bool) -> None:
         places = [pattern.removesuffix(f"/{MANIFEST}") for pattern in patterns]
-        datasets = sorted({os.path.realpath(place) for place in places if is_dataset(place)})
         others = [place for place in places if not is_dataset(place)]
+        datasets = sorted({resolved(place) for place in set(places) - set(others)})
         if datasets and self._verb == "convert":
             raise UsageError(explain(f"{datasets[0]} is converted already", fix="tarfold reshard"))
         files = [file for place in datasets for file in _shards(place)]
+        self.warnings += missing_parts(
+            {file.shard[0]: file.shard[1] for file in files if file.shard}
+        )
         if others or not (datasets or train_only):
             kind = "tfrecord" if self._verb == "convert" else "tar"
             sources = find_sources(
@@ -168,14 +199,14 @@ class _Found:
             files += sources.files
             self.warnings += sources.warnings
         # The outside data may lie in the folder of the main sources.
-        taken = {os.path.realpath(file.path) for file in self._files}
-        files = [file for file in files if os.path.realpath(file.path) not in taken]
+        taken = {resolved(file.path) for file in self._files}
+        files = [file for file in files if resolved(file.path) not in taken]
         if not files and not train_only:
             raise UsageError("every source is also given to --train-only")
-        inside = os.path.join(os.path.realpath(self._root), "")
-        if is_dataset(self._root) and self._verb == "reshard":
+        inside = os.path.join(resolved(self._root), "")
+        if self._verb == "reshard" and is_dataset(self._root):
             for file in files:
-                if os.path.realpath(file.path).startswith(inside):
+                if resolved(file.path).startswith(inside):
                     raise UsageError(
                         explain(
                             f"{self._root} holds the source {file.path}",
@@ -189,7 +220,7 @@ class _Found:
         origins: list[Source] = []
         firsts: dict[str, int] = {}
         for file in self._files:
-            place = file.shard[0] if file.shard else file.path
+            place = _whole(file)
             if place not in firsts:
                 firsts[place] = len(origins)
                 origins += (
@@ -202,7 +233,7 @@ class _Found:
 
 
 def _shards(root: str) -> list[SourceFile]:
-    manifest = read_manifest(LocalStore(root))
+    manifest = read_manifest(open_store(root))
     # Each file travels to a worker with this, so it leaves out the list of all shards.
     bare = replace(manifest, shards=())
     return [

@@ -10,6 +10,7 @@ import pyarrow as pa
 import xxhash
 
 from tarfold.convert.encode import Encoder, Member
+from tarfold.convert.extract import spill_offsets
 from tarfold.convert.layout import Layout, ShardPlan
 from tarfold.convert.output import Output
 from tarfold.convert.pull import pull_records
@@ -25,16 +26,25 @@ def write_shard(
     plan: ShardPlan,
     layout: Layout,
     output: Output,
+    *,
+    spill: str | None = None,
     advance: Callable[[int], None] = lambda samples: None,
-) -> Shard:
-    """Both files appear under their names only when whole, and writing them again is harmless."""
+) -> None:
+    """Both files appear under their names only when whole, and writing them again is harmless.
+
+    The records come from the shard's own `spill`, or else from where they were scanned.
+    """
+    files, rows = layout.files, plan.rows
+    if spill:
+        files, rows = tuple(file._replace(path=spill) for file in files), rows.copy()
+        rows["data"] = spill_offsets(plan)[:-1]
     encoder = Encoder(layout)
     schema = index_schema(layout.manifest)
     stream = _TarStream()
     batches = []
     with output.create(plan.tar_path) as file:
         for run in cut_runs(plan.sizes):
-            records = pull_records(layout.files, plan.files[run], plan.rows[run])
+            records = pull_records(files, plan.files[run], rows[run])
             labels, added = plan.columns["label"][run].to_pylist(), plan.added[run].to_pylist()
             encoded = list(map(encoder.encode, records, labels, added or repeat({})))
             data, members = stream.add(plan.first_row + run.start, [one for one, _ in encoded])
@@ -45,7 +55,7 @@ def write_shard(
     index = index_bytes(pa.Table.from_batches(batches, schema).combine_chunks())
     with output.create(plan.index_path) as file:
         file.write(index)
-    return Shard(
+    shard = Shard(
         fold=plan.fold,
         samples=sum(batch.num_rows for batch in batches),
         class_counts=plan.class_counts,
@@ -57,6 +67,7 @@ def write_shard(
             xxhash.xxh3_128_hexdigest(index),
         ),
     )
+    output.give_receipt(shard)
 
 
 class _TarStream:

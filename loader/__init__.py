@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
+from tarfold.loader.caching.store import Cache
 from tarfold.loader.dataset import Dataset
 from tarfold.shards.errors import TarfoldError, needs_extra
 
 if TYPE_CHECKING:
     from tarfold.loader.loader import Loader
 
-__all__ = ["Dataset", "Loader", "TarfoldError"]
+__all__ = ["Cache", "Dataset", "Loader", "TarfoldError"]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,13 +2,15 @@
 
 import copy
 import operator
-import os
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
+from tarfold.loader.caching.store import Cache, cached
 from tarfold.loader.decode import Decoder
 from tarfold.loader.fetch import Reader
 from tarfold.loader.labels import Labeller
@@ -17,17 +19,18 @@ from tarfold.loader.ranks import find_ranks, given_ranks, require_own_thread
 from tarfold.loader.table import read_table
 from tarfold.loader.view import Blend, Rows, View
 from tarfold.shards.errors import UsageError, explain, needs_extra, whole_number
+from tarfold.shards.join import Joined, join
 from tarfold.shards.manifest import TRAIN_ONLY, UNLABELLED, read_manifest
 from tarfold.shards.page import notebook_view
+from tarfold.shards.places import Path, open_store
 from tarfold.shards.schema import INDEX, LABEL, Feature
-from tarfold.shards.storage import open_store
 
 if TYPE_CHECKING:
     from tarfold.loader.pipeline import Pipeline
 
 
 class Dataset:
-    """The output of `tarfold convert`, in a folder or at a gs:// URL. Opening reads the manifest.
+    """The output of `tarfold convert`, in a folder or at a URL. Opening reads the manifest.
 
     >>> ds = Dataset("gs://bucket/flowers")
     >>> train, val = ds.split(fold=0)
@@ -35,19 +38,23 @@ class Dataset:
     (512, 512, 3)
 
     Args:
+        url: A list joins the parts of a dataset, or datasets whose features and classes agree.
         decode: With False, images and sounds stay their source bytes.
-        storage_options: For obstore's `GCSStore`, such as `{"skip_signature": True}`.
+        cache: "memory", a folder, or a `Cache` with budgets.
+        storage_options: For obstore's store, such as `{"credential_provider": ...}`.
     """
 
     def __init__(
         self,
-        url: str | os.PathLike[str],
+        url: Path | Sequence[Path],
         decode: bool = True,
-        *,
+        cache: Cache | Path | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        store = open_store(url, storage_options)
-        self._reader = Reader(store, read_manifest(store))
+        source = _open(url, storage_options)
+        if cache is not None:
+            source = replace(source, store=cached(source.store, source.manifest, cache))
+        self._reader = Reader(source)
         self._decode = bool(decode)
         edges = self._reader.edges
         self._view = View(np.arange(len(edges) - 1), edges[:-1], edges)
@@ -199,3 +206,15 @@ class Dataset:
                     )
             features = tuple(f for f in features if f.name in names or f.key in names)
         return [feature for feature in features if feature.present]
+
+
+def _open(url: Path | Sequence[Path], options: Mapping[str, Any] | None) -> Joined:
+    if not isinstance(url, list | tuple):
+        store = open_store(url, options)  # type: ignore[arg-type]
+        manifest = read_manifest(store)
+        return Joined(store, manifest, [0] * len(manifest.shards))
+    if not url:
+        raise UsageError("the list of datasets is empty")
+    stores = [open_store(one, options) for one in url]
+    with ThreadPoolExecutor(stores[0].concurrency) as pool:
+        return join(stores, list(pool.map(read_manifest, stores)))

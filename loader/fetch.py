@@ -14,10 +14,9 @@ from tarfold.loader.prefetch import INLINE
 from tarfold.loader.raw import ALL_MEMBERS, Members, RawSamples
 from tarfold.shards.hashing import Ints
 from tarfold.shards.index import ShardIndex, feature_column, read_checked, read_index
-from tarfold.shards.manifest import Manifest
+from tarfold.shards.join import Joined
 from tarfold.shards.runs import edges_of, spans
 from tarfold.shards.schema import Feature
-from tarfold.shards.storage import Store
 from tarfold.shards.tar import BLOCK
 
 #: Reading over a gap this small is cheaper than another request.
@@ -48,16 +47,16 @@ class _Found(NamedTuple):
 class Reader:
     """Reads samples of one dataset, from any thread. All of its views share one."""
 
-    def __init__(self, store: Store, manifest: Manifest) -> None:
-        self.store = store
-        self.manifest = manifest
+    def __init__(self, source: Joined) -> None:
+        self.source, self.store = source, source.store
+        self.manifest = manifest = source.manifest
         #: The row at which each shard begins, and then the dataset's length.
         self.edges = np.cumsum([0, *(shard.samples for shard in manifest.shards)])
         self._numbers = {feature.name: n for n, feature in enumerate(manifest.features)}
         self._indexes: dict[int, tuple[ShardIndex, int]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Reader, (self.store, self.manifest)
+        return Reader, (self.source,)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -132,7 +131,8 @@ class Reader:
     def _read(self, ranges: list[_Range]) -> list[pa.Buffer]:
         buffers = []
         for shard, group in groupby(ranges, attrgetter("shard")):
-            buffers += read_checked(self.store, self.manifest.shards[shard], [r[1:] for r in group])
+            tar = self.manifest.shards[shard].tar
+            buffers += read_checked(self.store, tar, [one[1:] for one in group])
         return buffers
 
 

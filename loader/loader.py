@@ -22,8 +22,8 @@ from tarfold.loader.ranks import (
     thread_replica,
 )
 from tarfold.loader.stream import Stream
-from tarfold.shards.cpus import available_cpus
 from tarfold.shards.errors import UsageError, explain, whole_number
+from tarfold.shards.machine import available_cpus
 
 _LOG = logging.getLogger("tarfold")
 _MOST_THREADS = 32

@@ -7,6 +7,8 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from tarfold.shards.remote.faults import give_up_on
+
 _T = TypeVar("_T")
 _THREAD_NAME = "tarfold"
 
@@ -38,13 +40,17 @@ def ahead(items: Iterable[_T], count: int) -> Iterator[_T]:
 @contextmanager
 def thread_pools(**sizes: int) -> Iterator[list[Executor]]:
     """A pool for each size, where 0 means the caller's thread. Leaving drops all waiting work."""
+    unwanted = threading.Event()
     pools: list[Executor] = [
-        ThreadPoolExecutor(size, f"{_THREAD_NAME}-{name}") if size else INLINE
+        ThreadPoolExecutor(size, f"{_THREAD_NAME}-{name}", give_up_on, (unwanted,))
+        if size
+        else INLINE
         for name, size in sizes.items()
     ]
     try:
         yield pools
     finally:
+        unwanted.set()
         for pool in pools:
             pool.shutdown(wait=False, cancel_futures=True)
         # The garbage collector may end a pass from one of its own threads, which cannot wait.

@@ -7,6 +7,7 @@ from itertools import chain, repeat
 
 from tarfold.loader.batch import Batch, Batcher, Built, Task
 from tarfold.loader.buffers import keep_freed_arrays
+from tarfold.loader.caching.store import CachedStore
 from tarfold.loader.fetch import Reader
 from tarfold.loader.order import Order
 from tarfold.loader.prefetch import ahead, thread_pools
@@ -61,9 +62,17 @@ class Stream:
         return range(self.rank * self.batch_size, (self.rank + 1) * self.batch_size)
 
     def _fetch(self, epoch: int, window: range, pool: Executor) -> RawSamples:
-        rows = self.view.rows(self.order.positions(epoch, window, self._columns).ravel())
         features = [form.feature for form in self.batcher.forms.values() if form.feature]
-        return self.reader.fetch(rows, features, pool)
+
+        def fetch(steps: range) -> RawSamples:
+            rows = self.view.rows(self.order.positions(epoch, steps, self._columns).ravel())
+            return self.reader.fetch(rows, features, pool)
+
+        is_last = window.stop == self.order.steps and self.order.drop_last
+        if is_last and self.order.shuffle and isinstance(self.reader.store, CachedStore):
+            # The samples that sit out, so that one epoch leaves the cache complete.
+            fetch(range(window.stop, window.stop + 1))
+        return fetch(window)
 
     def _build(
         self, epoch: int, steps: range, raw: Future[RawSamples], skipped: int, pool: Executor

@@ -53,7 +53,10 @@ def read_table(reader: Reader, view: View, columns: Sequence[str] | None) -> pa.
             return pa.array(np.array([shard.fold for shard in manifest.shards])[shard_of_row])
         if name == SOURCE:
             files = pa.array([source.name for source in manifest.sources], pa.large_string())
-            return files.take(table["source"])
+            return files.take(
+                table["source"].to_numpy()
+                + np.array(reader.source.source_shifts, np.int64)[shard_of_row]
+            )
         values = table[stored[name]]
         return values.cast(pa.int64()) if name == LABEL and values.type == pa.int32() else values
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from tarfold.shards.manifest import Manifest, Shard
+from tarfold.shards.manifest import File, Manifest, Shard
 from tarfold.shards.schema import Feature
-from tarfold.shards.storage import Store, check_size, damaged
+from tarfold.shards.storage import Store, damaged
 from tarfold.shards.tar import BLOCK, END, padded
 
 #: Stands in `member_feature` for the JSON member, which belongs to no one feature.
@@ -90,10 +90,7 @@ def read_index_table(
 ) -> pa.Table:
     """Some columns of an index. It holds the labels, so it is checked like the tar."""
     url = store.url(shard.index.path)
-    data = store.read(shard.index.path)
-    check_size(url, len(data), shard.index.size)
-    if google_crc32c.value(data) != shard.index.crc32c:
-        raise damaged(url, "its checksum differs from the manifest's")
+    (data,) = read_checked(store, shard.index, [(0, shard.index.size, 0, shard.index.crc32c)])
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
         table = file.read(columns, use_threads=False)
@@ -154,14 +151,17 @@ def read_index(
 
 
 def read_checked(
-    store: Store, shard: Shard, ranges: Sequence[tuple[int, int, int, int]]
+    store: Store, file: File, ranges: Sequence[tuple[int, int, int, int]]
 ) -> list[pa.Buffer]:
-    """Read (start, stop, CRC at start, CRC at stop) ranges of a tar, and compare the CRCs."""
-    parts = store.read_ranges(shard.tar.path, [one[:2] for one in ranges], shard.tar.size)
-    for part, (start, stop, before, after) in zip(parts, ranges, strict=True):
-        if google_crc32c.extend(before, memoryview(part)) != after:
-            raise damaged(
-                store.url(shard.tar.path),
-                f"bytes {start:,} to {stop:,} do not match their checksum",
-            )
+    """Read (start, stop, CRC at start, CRC at stop) ranges of a file, and compare the CRCs."""
+    parts = store.read_ranges(file.path, [one[:2] for one in ranges], file.size)
+    for at, (start, stop, before, after) in enumerate(ranges):
+        if google_crc32c.extend(before, memoryview(parts[at])) == after:
+            continue
+        if origin := store.discard(file.path, start, stop):
+            (parts[at],) = read_checked(origin, file, [ranges[at]])
+            continue
+        raise damaged(
+            store.url(file.path), f"bytes {start:,} to {stop:,} do not match their checksum"
+        )
     return parts

@@ -10,8 +10,10 @@ from typing import Any, Literal
 import xxhash
 
 from tarfold.shards.errors import DataError, StorageError, explain
+from tarfold.shards.places import is_remote, open_store
+from tarfold.shards.remote.faults import expiry_advice
 from tarfold.shards.schema import Feature
-from tarfold.shards.storage import MissingFileError, Store
+from tarfold.shards.storage import MissingFileError, Store, UnreachableError
 
 MANIFEST = "manifest.json"
 FORMAT = "tarfold"
@@ -23,7 +25,8 @@ TRAIN_ONLY = -2
 
 LabelKind = Literal["class", "multi", "continuous"]
 
-_PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)+", re.ASCII)
+_HASH = re.compile(r"[0-9a-f]{32}")
+DATASET_PATH = re.compile(r"\w[\w-]*/\w[\w.-]*\.(tar|parquet)", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,17 @@ class Leak:
 
 
 @dataclass(frozen=True)
+class Part:
+    """One share of a dataset: of all its shards, counted from 1, `number` and every `of`th on."""
+
+    number: int
+    of: int
+    samples: int
+    #: The same for all parts of one dataset.
+    plan: str
+
+
+@dataclass(frozen=True)
 class Manifest:
     features: tuple[Feature, ...]
     #: The label's values by position; empty without a label.
@@ -122,10 +136,16 @@ class Manifest:
     sources: tuple[Source, ...]
     lost: tuple[Loss, ...]
     shards: tuple[Shard, ...]
+    #: In a part, all but the shards describes the whole dataset.
+    part: Part | None = None
 
     @property
     def samples(self) -> int:
         return sum(shard.samples for shard in self.shards)
+
+    @property
+    def records(self) -> int:
+        return sum(source.records for source in self.sources)
 
     @property
     def paths(self) -> set[str]:
@@ -163,7 +183,7 @@ class Manifest:
     def describe_folds(self) -> str:
         folds = f"{self.num_folds} fold{'s' if self.num_folds > 1 else ''}"
         kinds = {"class": "classes", "multi": "multi-label", "continuous": "continuous"}
-        parts = [folds]
+        parts = [f"part {self.part.number} of {self.part.of}", folds] if self.part else [folds]
         if self.options["fold_from"]:
             parts.append(f"taken from {self.options['fold_from']!r}")
         if self.label_kind:
@@ -183,8 +203,12 @@ class Manifest:
                 rows = ",\n".join(f"  {json.dumps(row, default=vars)}" for row in value)
                 lines.append(f' "{name}": [\n{rows}\n ]')
             else:
-                lines.append(f' "{name}": {json.dumps(value)}')
+                lines.append(f' "{name}": {json.dumps(value, default=vars)}')
         return ("{\n" + ",\n".join(lines) + "\n}\n").encode("ascii")
+
+
+def fold_folder(fold: int) -> str:
+    return {UNLABELLED: "unlabelled", TRAIN_ONLY: "train-only"}.get(fold, f"fold-{fold:02d}")
 
 
 def digest(value: object) -> str:
@@ -194,7 +218,14 @@ def digest(value: object) -> str:
 
 def is_dataset(place: str) -> bool:
     """Other programs write a manifest.json beside their data too, but no index folder."""
-    return os.path.isfile(f"{place}/{MANIFEST}") and os.path.isdir(f"{place}/index")
+    if not is_remote(place):
+        return os.path.isfile(f"{place}/{MANIFEST}") and os.path.isdir(f"{place}/index")
+    try:
+        return f'"{FORMAT}"'.encode() in open_store(place).read(MANIFEST)[:100]
+    except UnreachableError:
+        raise
+    except StorageError:  # reading it as a source will say what is wrong
+        return False
 
 
 def read_manifest(store: Store) -> Manifest:
@@ -205,7 +236,8 @@ def read_manifest(store: Store) -> Manifest:
         raise StorageError(
             explain(
                 f"no dataset here: {url} does not exist",
-                fix="give the folder that `tarfold convert -o` wrote, once it has finished",
+                fix=expiry_advice(url)
+                or "give the folder that `tarfold convert -o` wrote, once it has finished",
             )
         ) from None
     try:
@@ -256,13 +288,18 @@ def _parse(document: dict[str, Any]) -> Manifest:
             )
             for row in document["shards"]
         ),
+        part=document["part"] and Part(**document["part"]),
     )
     for path in manifest.paths:
-        if not _PATH.fullmatch(path):
+        if not DATASET_PATH.fullmatch(path):
             raise ValueError(f"the path {path!r} leaves the dataset")
+    for shard in manifest.shards:
+        # They name folders of the cache.
+        if not (_HASH.fullmatch(shard.tar.xxh128) and _HASH.fullmatch(shard.index.xxh128)):
+            raise ValueError(f"{shard.tar.path} has no valid hash")
     if len(manifest.paths) != 2 * len(manifest.shards):
         raise ValueError("it lists a file twice")
-    records = sum(source.records for source in manifest.sources)
+    records = manifest.part.samples if manifest.part else manifest.records
     if manifest.samples != records:
         raise ValueError(f"its shards hold {manifest.samples:,} samples, of {records:,} records")
     return manifest

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from tarfold.shards.manifest import TRAIN_ONLY, UNLABELLED, Manifest
+from tarfold.shards.sizes import size_text
 
 # Okabe and Ito's colours, which stay apart for the colour-blind.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999933", "#888888")
@@ -55,14 +56,6 @@ def fold_name(fold: int) -> str:
     return {UNLABELLED: "unlabelled", TRAIN_ONLY: "train-only"}.get(fold, f"fold {fold}")
 
 
-def size_text(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB", "TB"):
-        if size < 999.5 or unit == "TB":
-            break
-        size /= 1000
-    return f"{size:.3g} {unit}"
-
-
 def extremes(counts: Mapping[int, Sequence[int]], most: int) -> list[int]:
     """All classes in their order, or if there are over `most`, the largest and the smallest."""
     if len(counts) <= most:
@@ -83,7 +76,7 @@ def headline(manifest: Manifest) -> str:
 
 def feature_table(manifest: Manifest, most: int) -> str:
     shown = manifest.features[:most]
-    rows = ((one.name, one.describe(), one.presence(manifest.samples)) for one in shown)
+    rows = ((one.name, one.describe(), one.presence(manifest.records)) for one in shown)
     more = len(manifest.features) - len(shown)
     return table(["feature", "content", "present"], rows, [2]) + (
         note(f"and {more:,} more") if more else ""

@@ -1,27 +1,41 @@
-"""Reading a dataset's files from a local folder or a bucket, behind one interface."""
+"""What every kind of storage offers, and the local kind."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import Any, ClassVar, Protocol
-from urllib.parse import unquote, urlsplit
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
-from tarfold.shards.errors import DataError, StorageError, UsageError, explain, os_errors
+from tarfold.shards.errors import DataError, StorageError, explain, os_errors
 
 #: Files kept mapped. Mapping a file again costs as much as checking its bytes.
 _MAPPED_FILES = 256
 
 Ranges = Sequence[tuple[int, int]]
+Buffers = list[pa.Buffer]
 
 
 class MissingFileError(StorageError):
     """The store answered, and has no such file."""
 
 
+class UnreachableError(StorageError):
+    """The store gave no answer, or none but "try later"."""
+
+
+class Entry(NamedTuple):
+    path: str
+    size: int
+    #: Changes whenever the content does.
+    version: str
+
+
 class Store(Protocol):
+    """All that loading needs. A local or a remote store can also list, write and delete."""
+
     #: How many reads at once it takes to keep this kind of storage busy.
     concurrency: int
 
@@ -31,27 +45,21 @@ class Store(Protocol):
     def read(self, path: str) -> bytes:
         """A whole file."""
 
-    def read_ranges(self, path: str, ranges: Ranges, size: int) -> list[pa.Buffer]:
+    def read_ranges(self, path: str, ranges: Ranges, size: int) -> Buffers:
         """Parts of a file, which must be `size` bytes long."""
 
-
-def open_store(url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Store:
-    """Nothing is read, and no client is made, until the first file is asked for."""
-    if not isinstance(url, str | os.PathLike):
-        raise UsageError(f"a dataset's place is a path or a gs:// URL, not {url!r}")
-    text = os.fspath(url)
-    if "://" not in text:
-        return LocalStore(os.path.abspath(os.path.expanduser(text)))
-    if text.startswith("file://"):
-        return LocalStore(unquote(urlsplit(text).path))
-    if text.startswith("gs://"):
-        return BucketStore(text.rstrip("/"), dict(options or {}))
-    raise UsageError(explain(f"cannot read from {text}", fix="a local folder or a gs:// URL"))
+    def discard(self, path: str, start: int, stop: int) -> "Store | None":
+        """If these bytes, which were wrong, may be a copy: drop it, and say where to read anew."""
+        return None
 
 
 def damaged(url: str, reason: str) -> DataError:
     return DataError(
-        explain(f"{url} is damaged: {reason}", fix="copy the file again, or convert the data again")
+        explain(
+            f"{url} is damaged: {reason}",
+            fix="if it was replaced during this run, open the dataset again; "
+            "otherwise copy the file again, or convert the data again",
+        )
     )
 
 
@@ -60,13 +68,7 @@ def check_size(url: str, found: int, expected: int) -> None:
         raise damaged(url, f"it has {found:,} bytes, and the manifest says {expected:,}")
 
 
-def _missing(url: str) -> MissingFileError:
-    return MissingFileError(
-        explain(f"{url} does not exist", fix="copy the whole dataset, with all its folders")
-    )
-
-
-class LocalStore:
+class LocalStore(Store):
     """Serves ranges as views of memory-mapped files."""
 
     concurrency = 4
@@ -79,13 +81,13 @@ class LocalStore:
         return LocalStore, (self._root,)
 
     def url(self, path: str) -> str:
-        return os.path.join(self._root, path)
+        return os.path.join(self._root, path) if path else self._root
 
     def read(self, path: str) -> bytes:
         with self._errors(path), open(self.url(path), "rb") as file:
             return file.read()
 
-    def read_ranges(self, path: str, ranges: Ranges, size: int) -> list[pa.Buffer]:
+    def read_ranges(self, path: str, ranges: Ranges, size: int) -> Buffers:
         url = self.url(path)
         with self._errors(path):
             # Touching a mapped page past the end of a cut file would kill the process.
@@ -94,13 +96,67 @@ class LocalStore:
             whole = self._mapped(url, status.st_ino, status.st_mtime_ns)
         return [whole.slice(start, stop - start) for start, stop in ranges]
 
+    def entry(self, path: str) -> Entry:
+        with self._errors(path):
+            status = os.stat(self.url(path))
+        # A copy can restore the time of modification, but not that of the change.
+        return Entry(path, status.st_size, f"{status.st_mtime_ns}-{status.st_ctime_ns}")
+
+    def list(self, folder: str) -> list[Entry]:
+        """All files below a folder, at any depth."""
+        entries = []
+        for parent, _, names in os.walk(self.url(folder)):
+            for name in names:
+                with suppress(MissingFileError):
+                    entries.append(self.entry(os.path.relpath(f"{parent}/{name}", self._root)))
+        return sorted(entries)
+
+    def write(self, path: str, data: Any) -> None:
+        """The file gets its name once it is whole."""
+        temporary = self.url(f"{path}.{uuid.uuid4().hex}.tmp")
+        with os_errors("write", self.url(path)):
+            os.makedirs(os.path.dirname(temporary), exist_ok=True)
+            with open(temporary, "wb") as file:
+                file.write(data)
+            os.replace(temporary, self.url(path))
+
+    def move_in(self, file: str, path: str) -> None:
+        """Make a file of the same file system one of this store, once it is on the disk."""
+        with os_errors("write", self.url(path)):
+            _flush(file)
+            os.makedirs(os.path.dirname(self.url(path)), exist_ok=True)
+            os.replace(file, self.url(path))
+        with suppress(OSError):  # some file systems cannot flush a folder
+            _flush(os.path.dirname(self.url(path)))
+
+    def delete(self, paths: Iterable[str]) -> None:
+        """With them go the folders that they leave empty."""
+        folders = set()
+        for path in paths:
+            folders.add(os.path.dirname(path))
+            with os_errors("delete", self.url(path)), suppress(FileNotFoundError):
+                os.remove(self.url(path))
+        for folder in folders - {""}:
+            with suppress(OSError):
+                os.rmdir(self.url(folder))
+
     @contextmanager
     def _errors(self, path: str) -> Iterator[None]:
         with os_errors("read", self.url(path)):
             try:
                 yield
             except (FileNotFoundError, NotADirectoryError):
-                raise _missing(self.url(path)) from None
+                raise MissingFileError(
+                    explain(f"{self.url(path)} does not exist", fix="check the path")
+                ) from None
+
+
+def _flush(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _map_file(path: str, *identity: int) -> pa.Buffer:
@@ -108,68 +164,3 @@ def _map_file(path: str, *identity: int) -> pa.Buffer:
     # Unlike the mmap module's, Arrow's mapping holds no file descriptor once the file is closed.
     with pa.memory_map(path) as file:
         return file.read_buffer()
-
-
-class BucketStore:
-    """Reads from Google Cloud Storage through obstore, which needs no GIL while it downloads."""
-
-    concurrency = 16
-    #: The process that first used obstore. Its threads do not survive a fork.
-    _owner: ClassVar[int | None] = None
-
-    def __init__(self, root: str, options: dict[str, Any]) -> None:
-        self._root = root
-        self._options = options
-        self._client: Any = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return BucketStore, (self._root, self._options)
-
-    def url(self, path: str) -> str:
-        return f"{self._root}/{path}"
-
-    def read(self, path: str) -> bytes:
-        with self._request(path) as client:
-            return bytes(client.get(path).bytes())
-
-    def read_ranges(self, path: str, ranges: Ranges, size: int) -> list[pa.Buffer]:
-        parts = []
-        with self._request(path) as client:
-            for bounds in ranges:
-                reply = client.get(path, options={"range": bounds})
-                check_size(self.url(path), reply.meta["size"], size)
-                parts.append(pa.py_buffer(reply.bytes()))
-        return parts
-
-    @contextmanager
-    def _request(self, path: str) -> Iterator[Any]:
-        from obstore.exceptions import BaseError
-
-        try:
-            yield self._connect()
-        except FileNotFoundError:
-            raise _missing(self.url(path)) from None
-        except (BaseError, OSError) as error:
-            raise StorageError(
-                explain(
-                    f"cannot read {self.url(path)}: {str(error).splitlines()[0]}",
-                    fix="check the URL and your credentials; "
-                    "for a public bucket pass storage_options={'skip_signature': True}",
-                )
-            ) from error
-
-    def _connect(self) -> Any:
-        if BucketStore._owner not in (None, os.getpid()):
-            raise StorageError(
-                explain(
-                    f"cannot read {self._root} in a process forked after its parent read a bucket",
-                    fix="multiprocessing_context='spawn', or open the dataset after the fork",
-                )
-            )
-        if self._client is None:
-            from obstore.store import GCSStore
-
-            bucket, _, prefix = self._root.removeprefix("gs://").partition("/")
-            BucketStore._owner = os.getpid()
-            self._client = GCSStore(bucket, prefix=prefix or None, **self._options)
-        return self._client

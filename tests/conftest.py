@@ -1,5 +1,6 @@
 import ipaddress
 import json
+import logging
 import os
 import socket
 from pathlib import Path
@@ -11,8 +12,21 @@ from hypothesis import HealthCheck, settings
 os.environ.update(
     PJRT_DEVICE="CPU", NO_GCE_CHECK="true", GLOO_SOCKET_IFNAME="lo", TF_CPP_MIN_LOG_LEVEL="3"
 )
-for name in ("RANK", "WORLD_SIZE", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"):
-    os.environ.pop(name, None)
+for name in list(os.environ):
+    if name.startswith(("GOOGLE_", "AWS_", "GCE_", "SLURM_", "OMPI_")) or name in (
+        "RANK",
+        "WORLD_SIZE",
+    ):
+        del os.environ[name]
+# Nor may a test find the developer's own credentials, or a real endpoint.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT="http://127.0.0.1:1",
+    STORAGE_EMULATOR_HOST="http://127.0.0.1:1",
+    GCE_METADATA_HOST="127.0.0.1:1",
+    CLOUDSDK_CONFIG=os.devnull,
+    NO_ALBUMENTATIONS_UPDATE="1",
+)
 
 settings.register_profile(
     "seeded",
@@ -61,6 +75,51 @@ def numbered(tmp_path_factory):
     folder = tmp_path_factory.mktemp("numbered")
     make_dataset(folder, numbered_records(1000), label="label", shard_size="200kB")
     return folder / "out"
+
+
+@pytest.fixture(scope="session")
+def moto():
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield server.get_host_and_port()
+    server.stop()
+
+
+@pytest.fixture
+def cloud(moto, monkeypatch):
+    """A new bucket, which gs:// and s3:// both lead to. Retries come quickly."""
+    from support.cloud import Cloud
+
+    server = Cloud(moto)
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.endpoint)
+    monkeypatch.setenv("AWS_ENDPOINT", server.endpoint)
+    monkeypatch.setattr("tarfold.shards.remote.faults.FIRST_WAIT", 0.005)
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture(scope="session")
+def heavy(tmp_path_factory):
+    """The folder of 500 samples of 40 kB, in 20 shards of 1 MB."""
+    import numpy as np
+
+    from support import make_dataset
+
+    folder, rng = tmp_path_factory.mktemp("heavy"), np.random.default_rng(0)
+    records = [{"n": n, "x": rng.bytes(38_000)} for n in range(500)]
+    make_dataset(folder, records, shard_size="1MB", features={"x": "uint8[38000]"})
+    return folder / "out"
+
+
+@pytest.fixture
+def processes(monkeypatch):
+    """Convert in worker processes, and split files, however small the sources."""
+    monkeypatch.setattr("tarfold.beam_jobs.job.worker_count", lambda task: 2)
+    monkeypatch.setattr("tarfold.convert.split._PIECE_RECORDS", 16)
 
 
 @pytest.fixture(scope="session")

@@ -23,8 +23,7 @@ with atheris.instrument_imports(include=["tarfold"]):
     from tarfold.convert.example import BadValueError, parse_record
     from tarfold.convert.folding.labels import Known, find_labels
     from tarfold.convert.foreign import guess_kind
-    from tarfold.convert.options import parse_size
-    from tarfold.convert.output import open_output
+    from tarfold.convert.output import Output
     from tarfold.convert.plan import make_plan
     from tarfold.convert.probe import probe
     from tarfold.convert.progress import Progress
@@ -42,6 +41,7 @@ with atheris.instrument_imports(include=["tarfold"]):
     from tarfold.convert.write import write_shard
     from tarfold.loader import Dataset, Loader, TarfoldError
     from tarfold.shards import DecodeError
+    from tarfold.shards.sizes import parse_size
 
 from support import Steps, assert_same, encode, pixels, serialize, tfrecord_bytes, write_records
 
@@ -56,7 +56,7 @@ def option_text(data):
     try:
         parse_spec("name", text)
     finally:
-        parse_size(text)
+        parse_size("size", text)
 
 
 def record(data):
@@ -92,8 +92,10 @@ def whole_path(data, folder):
     survey(find_sources(source), {}, None, False, Progress())
     task = prepare("convert", source, str(folder / "out"), {"folds": 1}, False)
     plan = make_plan([scan_file(task.files[0], task.reading)], task)
-    with open_output(str(folder / "out"), False) as output:
-        output.commit(plan, [write_shard(shard, plan.layout, output) for shard in plan.shards])
+    output = Output.at(str(folder / "out"))
+    for shard in plan.shards:
+        write_shard(shard, plan.layout, output)
+    output.commit(plan, task.identity)
     try:
         [wanted], sample = read_tfrecords(source), Dataset(folder / "out", decode=False)[0]
         assert_same({name: sample[name] for name in wanted}, wanted)

@@ -15,7 +15,8 @@ import pyarrow.parquet as pq
 
 from tarfold.convert.compression import STREAM_ERRORS
 from tarfold.convert.sources import some
-from tarfold.shards.errors import DataError, explain, os_errors
+from tarfold.shards.errors import DataError, explain
+from tarfold.shards.places import open_file
 from tarfold.shards.spreadsheet import FOLDS_HEADER, unguarded
 
 _SEPARATORS = ",;\t|"
@@ -48,7 +49,7 @@ class Table:
 
 def read_table(path: str, id_names: Sequence[str]) -> Table:
     """`id_names` are what the id column may be called, the best first."""
-    with os_errors("read", path), open(path, "rb") as file:
+    with open_file(path) as file:
         data = _unpacked(path, file.read())
     if data.startswith(b"PAR1"):
         return _read_parquet(path, data, id_names)

@@ -11,8 +11,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tarfold.beam_jobs import convert, job, transforms
-from tarfold.convert.output import open_output
+from tarfold.beam_jobs import convert
+from tarfold.convert import local
+from tarfold.convert.claim import claim
+from tarfold.convert.progress import Progress
 from tarfold.loader import Dataset
 from tarfold.shards import DataError, StorageError
 
@@ -80,8 +82,7 @@ def test_converting_twice_gives_the_same_bytes(source, tmp_path):
     assert tree(tmp_path / "first") == tree(tmp_path / "second")
 
 
-def test_p5_many_shards_from_several_workers_hold_every_record(tmp_path, out, monkeypatch):
-    monkeypatch.setattr(job, "available_cpus", lambda: 4)
+def test_p5_many_shards_from_several_workers_hold_every_record(tmp_path, out, processes):
     for part in range(6):
         write_records(tmp_path / f"in/{part}", numbered_records(500, 500 * part), "gzip")
     convert(tmp_path / "in", out, label="label", shard_size=20 * 2048 + 100)
@@ -101,19 +102,17 @@ def test_p5_many_shards_from_several_workers_hold_every_record(tmp_path, out, mo
 
 @pytest.mark.parametrize("fault", ["no result", "a sample short", "no file"])
 def test_p5_any_shortfall_fails_the_job(source, out, monkeypatch, fault):
-    write, plans = transforms.write_shard, transforms._shard_plans
+    write = local.write_shard
 
-    def faulty(plan, *args):
+    def faulty(plan, *args, **options):
         if plan.number == 2 and fault == "a sample short":
             plan = replace(plan, sizes=plan.sizes[1:])
-        shard = write(plan, *args)
+        if plan.number != 2 or fault != "no result":
+            write(plan, *args, **options)
         if plan.number == 2 and fault == "no file":
-            (out / shard.tar.path).unlink()
-        return shard
+            (out / plan.tar_path).unlink()
 
-    monkeypatch.setattr(transforms, "write_shard", faulty)
-    if fault == "no result":
-        monkeypatch.setattr(transforms, "_shard_plans", lambda plan: list(plans(plan))[1:])
+    monkeypatch.setattr(local, "write_shard", faulty)
     with pytest.raises(DataError, match=r"\.tar should have 30 samples, but \d+ were written"):
         convert(source, out)
     assert not out.exists()
@@ -160,13 +159,13 @@ def test_skip_corrupt_saves_the_rest_of_a_file_with_a_damaged_start_or_a_stray_r
 
 
 def test_a_source_that_changes_after_the_scan_is_noticed(source, out, monkeypatch):
-    plan = transforms.make_plan
+    plan = local.make_plan
 
     def meddle(*args):
         write_records(source / "0.tfrecord", numbered_records(50, 7))
         return plan(*args)
 
-    monkeypatch.setattr(transforms, "make_plan", meddle)
+    monkeypatch.setattr(local, "make_plan", meddle)
     with pytest.raises(DataError, match=r"of .*0.tfrecord changed while"):
         convert(source, out)
 
@@ -192,17 +191,20 @@ def test_overwrite_replaces_the_dataset_and_nothing_else(source, out):
 @pytest.mark.parametrize("seed", [0, 1], ids=["the same plan", "another plan"])
 def test_a_failed_overwrite_leaves_the_old_dataset_whole(source, out, monkeypatch, seed):
     convert(source, out)
-    before, write = tree(out), transforms.write_shard
+    before, write = tree(out), local.write_shard
 
-    def full_disk(plan, layout, output, advance):
+    def full_disk(plan, layout, output, **options):
         if plan.number == 4:
             with output.create(plan.tar_path), open("/dev/full", "wb", buffering=0) as full:
                 full.write(b"x")
-        return write(plan, layout, output, advance)
+        return write(plan, layout, output, **options)
 
-    monkeypatch.setattr(transforms, "write_shard", full_disk)
+    monkeypatch.setattr(local, "write_shard", full_disk)
     with pytest.raises(StorageError, match=r"cannot write .*tar: No space left"):
         convert(source, out, seed=seed, overwrite=True)
+    assert tree(out).items() >= before.items()
+    monkeypatch.undo()
+    convert(source, out, overwrite=True)
     assert tree(out) == before
 
 
@@ -231,7 +233,7 @@ def test_another_programs_manifest_is_never_replaced(source, out):
 
 
 def test_two_conversions_cannot_share_a_folder(source, out):
-    with open_output(str(out), False), pytest.raises(StorageError, match="another conversion"):
+    with claim(str(out), None, Progress()), pytest.raises(StorageError, match="another conversion"):
         convert(source, out)
 
 

@@ -3,6 +3,8 @@
 import gzip
 import io
 import os
+import shlex
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -11,6 +13,7 @@ import zlib
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from tarfold.beam_jobs import convert
@@ -159,3 +162,16 @@ def run_python(code, *args, without=(), env=None, cwd=None):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def under_quota(sizes, script, *args):
+    """Run a shell script for which each folder is a disk of that size, such as "3m"."""
+    mounts = "".join(
+        f"mount -t tmpfs -o size={size} quota {shlex.quote(str(folder))} && "
+        for folder, size in sizes.items()
+    )
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    if not shutil.which("unshare") or subprocess.run([*command, f"{mounts}true"]).returncode:
+        pytest.skip("this system lets no process mount a small disk for itself")
+    command += [f"{mounts}{{ {script}\n}}", "sh", *map(str, args)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300)

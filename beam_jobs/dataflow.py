@@ -1,0 +1,107 @@
+"""What Dataflow needs before a job is sent: its options, places that it reaches, and this code."""
+
+import atexit
+import base64
+import hashlib
+import importlib
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from tarfold.shards.errors import UsageError, explain, needs_extra
+from tarfold.shards.places import is_remote
+
+_SHIPPED = ("shards", "convert", "beam_jobs")
+_NEEDED = {
+    "project": (r"([a-z0-9.-]+:)?[a-z][a-z0-9-]*[a-z0-9]", "my-project"),
+    "region": (r"[a-z]+(-[a-z]+)+[0-9]+", "us-central1"),
+    "temp_location": (r"gs://[^/]+/.+", "gs://my-bucket/temp"),
+}
+
+
+def is_dataflow(runner: str) -> bool:
+    return runner.lower().removesuffix("runner").endswith("dataflow")
+
+
+def check_dataflow(options: Any, places: Sequence[str]) -> None:
+    from apache_beam.options.pipeline_options import GoogleCloudOptions
+
+    cloud, wrong = options.view_as(GoogleCloudOptions), []
+    for name, (pattern, _) in _NEEDED.items():
+        if not re.fullmatch(pattern, (value := getattr(cloud, name)) or ""):
+            wrong.append(f"--{name} {f'is {value!r}' if value else 'is missing'}")
+    if wrong:
+        example = " ".join(f"--{name}={value}" for name, (_, value) in _NEEDED.items())
+        raise UsageError(
+            explain(
+                "Dataflow needs a project's id, a region, and a gs:// folder for its own files",
+                found=", ".join(wrong),
+                fix=f"--runner DataflowRunner -- {example}",
+            )
+        )
+    for place in places:
+        if not is_remote(place):
+            raise UsageError(
+                explain(f"Dataflow's workers cannot reach {place}", fix="a gs:// URL in its place")
+            )
+    with needs_extra("dataflow"):
+        importlib.import_module("apache_beam.runners.dataflow.internal.apiclient")
+
+
+def prepare_dataflow(options: Any, places: Sequence[str]) -> None:
+    """Check the pipeline's options, and add a wheel of tarfold to the packages for its workers."""
+    from apache_beam.options.pipeline_options import SetupOptions
+
+    check_dataflow(options, places)
+    setup = options.view_as(SetupOptions)
+    packages = setup.extra_packages or []
+    if not any(os.path.basename(path).startswith("tarfold-") for path in packages):
+        folder = tempfile.mkdtemp(prefix="tarfold-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        setup.extra_packages = [*packages, str(build_wheel(Path(folder)))]
+
+
+def build_wheel(folder: Path) -> Path:
+    """From the modules that are running: a wheel or a git URL leaves no project to build."""
+    version = metadata.version("tarfold")
+    info = f"tarfold-{version}.dist-info"
+    files = {}
+    for name in _SHIPPED:
+        root = Path(importlib.import_module(f"tarfold.{name}").__path__[0])
+        for path in sorted(root.rglob("*.py")):
+            files[f"tarfold/{name}/{path.relative_to(root).as_posix()}"] = path.read_bytes()
+    lines = ["Metadata-Version: 2.1", "Name: tarfold", f"Version: {version}"]
+    lines += (f"Requires-Dist: {requirement}" for requirement in _requirements())
+    files[f"{info}/METADATA"] = "".join(f"{line}\n" for line in lines).encode()
+    files[f"{info}/WHEEL"] = (
+        b"Wheel-Version: 1.0\nGenerator: tarfold\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    )
+    record = [f"{name},sha256={_sha256(data)},{len(data)}\n" for name, data in files.items()]
+    files[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"]).encode()
+    wheel = folder / f"tarfold-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return wheel
+
+
+def _requirements() -> Iterator[str]:
+    """Those of [convert], less the Beam that workers have. Indexes' bytes depend on pyarrow, and
+    the steps' notes on it and NumPy."""
+    for line in metadata.requires("tarfold") or ():
+        requirement, _, marker = line.partition(";")
+        name = re.split(r"[^\w-]", requirement)[0]
+        if name in ("numpy", "pyarrow"):
+            yield f"{name}=={metadata.version(name)}"
+        elif name != "apache-beam" and ("extra" not in marker or "convert" in marker):
+            yield requirement.strip()
+
+
+def _sha256(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()

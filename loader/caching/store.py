@@ -1,0 +1,153 @@
+"""`Cache`, and the store that reads through one."""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tarfold.loader.caching.disk import DiskTier
+from tarfold.loader.caching.memory import MemoryTier
+from tarfold.loader.caching.pages import PAGE, Page, Tier
+from tarfold.shards.errors import UsageError, explain
+from tarfold.shards.manifest import File, Manifest
+from tarfold.shards.places import Path, as_place, is_remote
+from tarfold.shards.sizes import parse_size
+from tarfold.shards.storage import Buffers, Ranges, Store
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Where a `Dataset` keeps what it has read, and how much. The ranks of a host share it.
+
+    >>> Dataset("gs://bucket/waves", cache=Cache("/mnt/ssd/cache", disk="200GB", memory="40GB"))
+
+    Args:
+        folder: For pages on disk, which later runs and other datasets share.
+        disk: The most that the folder may hold; by default half of the space that it could have.
+        memory: The most RAM for this dataset. Without a folder, by default half of what is free.
+    """
+
+    folder: Path | None = None
+    _: KW_ONLY
+    disk: int | str | None = None
+    memory: int | str | None = None
+
+    def __post_init__(self) -> None:
+        if self.folder is None and self.disk is not None:
+            raise UsageError(explain("a disk budget needs a folder", fix="Cache(folder, disk=...)"))
+        if self.folder is not None:
+            if is_remote(folder := as_place(self.folder)):
+                raise UsageError(f"a cache's folder must be on this machine, not {folder}")
+            object.__setattr__(self, "folder", os.path.abspath(folder))
+        _budget("disk", self.disk)
+        _budget("memory", self.memory)
+
+
+def cached(store: Store, manifest: Manifest, cache: Cache | Path) -> "CachedStore":
+    if not isinstance(cache, Cache | str | os.PathLike):
+        raise UsageError(f"cache takes 'memory', a folder or a Cache, not {cache!r}")
+    if not isinstance(cache, Cache):
+        cache = Cache() if cache == "memory" else Cache(cache)
+    files = {file.path: file for shard in manifest.shards for file in (shard.tar, shard.index)}
+    return CachedStore(store, files, cache, time.time())
+
+
+def _budget(name: str, size: int | str | None) -> int | None:
+    return None if size is None else parse_size(name, size)
+
+
+class CachedStore(Store):
+    """When full it keeps what it has: an epoch reads everything once, so evicting the oldest page
+    would always evict the one that is needed soonest."""
+
+    def __init__(self, origin: Store, files: dict[str, File], cache: Cache, opened: float) -> None:
+        self.concurrency = origin.concurrency
+        self._arguments = origin, files, cache, opened
+        self._origin, self._files = origin, files
+        sizes = {file.xxh128: file.size for file in files.values()}
+        self._total = sum(sizes.values())
+        self._disk, self._tiers = None, list[Tier]()
+        if cache.folder is None or cache.memory is not None:
+            self._tiers.append(MemoryTier(sizes, _budget("memory", cache.memory)))
+        if cache.folder is not None:
+            self._disk = DiskTier(str(cache.folder), sizes, _budget("disk", cache.disk), opened)
+            self._tiers.append(self._disk)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CachedStore, self._arguments
+
+    def url(self, path: str) -> str:
+        return self._origin.url(path)
+
+    def read(self, path: str) -> bytes:
+        return self._origin.read(path)
+
+    def read_ranges(self, path: str, ranges: Ranges, size: int) -> Buffers:
+        return [self._read(self._files[path], start, stop) for start, stop in ranges]
+
+    def discard(self, path: str, start: int, stop: int) -> Store:
+        for page in _pages(self._files[path], start, stop):
+            for tier in self._tiers:
+                tier.drop(page)
+        return _Refill(self)
+
+    def _read(self, file: File, start: int, stop: int, *, anew: bool = False) -> pa.Buffer:
+        out = np.empty(stop - start, np.uint8)
+
+        def is_filled(page: Page) -> bool:
+            begin = max(page.number * PAGE, start)
+            part = out[begin - start : (page.number + 1) * PAGE - start].data
+            return not anew and any(tier.read(page, begin % PAGE, part) for tier in self._tiers)
+
+        for is_there, group in groupby(_pages(file, start, stop), is_filled):
+            if is_there:
+                continue
+            pages = list(group)
+            first, last = pages[0].number * PAGE, pages[-1].number * PAGE + pages[-1].size
+            begin, end = max(first, start), min(last, stop)
+            is_kept = any(tier.has_room(pages[0].size) for tier in self._tiers)
+            first, last = (first, last) if is_kept else (begin, end)
+            (data,) = self._origin.read_ranges(file.path, [(first, last)], file.size)
+            for page in pages if is_kept else ():
+                self._keep(page, memoryview(data.slice(page.number * PAGE - first, page.size)))
+            if (begin, end) == (start, stop):
+                return data.slice(start - first, stop - start)
+            out[begin - start : end - start] = np.frombuffer(data, np.uint8)[
+                begin - first : end - first
+            ]
+        return pa.py_buffer(out)
+
+    def _keep(self, page: Page, data: memoryview) -> None:
+        """Where the disk can hold everything, it does, for the next run. Otherwise RAM and disk
+        hold different pages, so that their budgets add up."""
+        for tier in self._tiers:
+            with suppress(OSError):
+                if tier.put(page, data) and not (self._disk and self._disk.holds(self._total)):
+                    return
+
+
+class _Refill(Store):
+    """Reads from the origin and into the cache. What is wrong then is wrong at the origin."""
+
+    def __init__(self, store: CachedStore) -> None:
+        self._store, self.concurrency = store, store.concurrency
+
+    def url(self, path: str) -> str:
+        return self._store.url(path)
+
+    def read(self, path: str) -> bytes:
+        return self._store.read(path)
+
+    def read_ranges(self, path: str, ranges: Ranges, size: int) -> Buffers:
+        file = self._store._files[path]
+        return [self._store._read(file, start, stop, anew=True) for start, stop in ranges]
+
+
+def _pages(file: File, start: int, stop: int) -> list[Page]:
+    numbers = range(start // PAGE, -(-stop // PAGE))
+    return [Page(file.xxh128, n, min(PAGE, file.size - n * PAGE)) for n in numbers]

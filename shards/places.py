@@ -1,0 +1,61 @@
+"""A place is a path or a URL. This finds the store, or the file, behind one."""
+
+import io
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+from urllib.parse import unquote, urlsplit
+
+from tarfold.shards.errors import UsageError, explain, os_errors
+from tarfold.shards.remote.store import SCHEMES, RemoteStore
+from tarfold.shards.remote.stream import RemoteFile
+from tarfold.shards.storage import Entry, LocalStore
+
+Path = str | os.PathLike[str]
+Folder = LocalStore | RemoteStore
+
+
+def as_place(path: Path) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"a place is a path or a URL such as gs://bucket/folder, not {path!r}")
+    text = os.fspath(path)
+    scheme, colon, rest = text.partition(":/")
+    if colon and scheme in SCHEMES:
+        return f"{scheme}://{rest.strip('/')}"  # pathlib makes one slash of the two
+    if text.startswith("file://"):
+        return unquote(urlsplit(text).path)
+    if "://" in text:
+        raise UsageError(explain(f"cannot use {text}", fix="a path, or gs://, s3:// or https://"))
+    return os.path.expanduser(text)
+
+
+def is_remote(place: str) -> bool:
+    return "://" in place
+
+
+def resolved(place: str) -> str:
+    """The same for all names of one place."""
+    return place if is_remote(place) else os.path.realpath(place)
+
+
+def open_store(path: Path, options: Mapping[str, Any] | None = None) -> Folder:
+    """Nothing is read, and no client is made, until the first file is asked for."""
+    place = as_place(path)
+    if is_remote(place):
+        return RemoteStore(place, options or {})
+    return LocalStore(os.path.abspath(place))
+
+
+@contextmanager
+def open_file(place: str, entry: Entry | None = None) -> Iterator[BinaryIO]:
+    """With its `entry`, an object is sure to be that version from its first byte to its last."""
+    with os_errors("read", place):
+        if not is_remote(place):
+            with open(place, "rb") as file:
+                yield file
+            return
+        store = RemoteStore(place, {})
+        raw = RemoteFile(store, entry._replace(path="") if entry else store.entry(""))
+        with io.BufferedReader(raw) as file:
+            yield file

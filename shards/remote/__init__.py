@@ -1,0 +1,1 @@
+"""gs://, s3:// and https://, through obstore."""

@@ -1,0 +1,27 @@
+"""Numbers of bytes, as people write them."""
+
+import re
+
+from tarfold.shards.errors import UsageError, explain, whole_number
+
+_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+
+
+def parse_size(name: str, size: str | int) -> int:
+    """Bytes from a number, or from text such as "128MB" (by 1,000s) or "1.5GiB" (by 1,024s)."""
+    if not isinstance(size, str):
+        is_whole = isinstance(size, float) and not size % 1  # such as 5e9
+        return whole_number(name, int(size) if is_whole else size, 1)
+    match = _SIZE.fullmatch(size.strip())
+    if not match or len(size) > 30:
+        raise UsageError(explain(f"cannot read {size!r} as a size", fix="128MB, 1.5GB or 64MiB"))
+    power = " kmgt".index((match[2] or " ").lower())
+    return parse_size(name, int(float(match[1]) * (1024 if match[3] else 1000) ** power))
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if size < 999.5 or unit == "TB":
+            break
+        size /= 1000
+    return f"{size:.3g} {unit}"

@@ -1,0 +1,108 @@
+"""Reading every byte of a dataset, and comparing it with the manifest and the indexes."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
+import google_crc32c
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from tarfold.shards.errors import DataError
+from tarfold.shards.index import JSON_MEMBER, ShardIndex, read_checked, read_index
+from tarfold.shards.machine import available_cpus
+from tarfold.shards.manifest import MANIFEST, File, Manifest, Shard, fold_folder
+from tarfold.shards.remote.faults import give_up_on
+from tarfold.shards.runs import cut_runs
+from tarfold.shards.storage import MissingFileError, Store, damaged
+from tarfold.shards.tar import END
+
+
+def find_problems(
+    store: Store, manifest: Manifest, advance: Callable[[int], None]
+) -> Iterator[str]:
+    """A line for each file that is wrong. `advance` hears how many more bytes are done."""
+    if json.loads(store.read(MANIFEST)).get("fingerprint") != manifest.fingerprint:
+        yield f"{store.url(MANIFEST)} was changed: its content does not match its fingerprint"
+    unwanted = Event()
+
+    def check(shard: Shard) -> str | None:
+        try:
+            index = read_index(store, manifest, shard)
+            _check_counts(store, manifest, shard, index)
+            for size in _check_bytes(store, shard, index):
+                if unwanted.is_set():
+                    break
+                advance(size)
+        except (DataError, MissingFileError) as error:
+            return str(error).splitlines()[0]
+        return None
+
+    threads = max(store.concurrency, available_cpus())
+    pool = ThreadPoolExecutor(threads, initializer=give_up_on, initargs=(unwanted,))
+    try:
+        yield from filter(None, pool.map(check, manifest.shards))
+    finally:
+        unwanted.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def _check_counts(store: Store, manifest: Manifest, shard: Shard, index: ShardIndex) -> None:
+    def wrong(what: str) -> DataError:
+        return DataError(f"{store.url(MANIFEST)} is wrong about {shard.tar.path}: {what}")
+
+    if not shard.tar.path.startswith(f"{fold_folder(shard.fold)}/"):
+        raise wrong(f"it says fold {shard.fold}")
+    if (index.feature[index.first[1:] - 1] != JSON_MEMBER).any():
+        raise damaged(store.url(shard.index.path), "a sample does not end in its JSON member")
+    labels = index.values["label"].combine_chunks()
+    positions = (labels.flatten() if pa.types.is_list(labels.type) else labels).to_numpy(False)
+    if manifest.label_kind == "continuous":
+        stated, found = sum(n for _, n in shard.class_counts), int((~np.isnan(positions)).sum())
+        if stated != found:
+            raise wrong(f"it counts {stated:,} labels, and the index has {found:,}")
+        return
+    counted, listed = Counter(positions[positions >= 0].tolist()), Counter(dict(shard.class_counts))
+    for position in sorted(counted.keys() | listed.keys()):
+        if counted[position] != listed[position] or position >= len(manifest.classes):
+            raise wrong(
+                f"it counts {listed[position]:,} of class number {position}, "
+                f"and the index has {counted[position]:,}"
+            )
+
+
+def _check_bytes(store: Store, shard: Shard, index: ShardIndex) -> Iterator[int]:
+    (data,) = read_checked(store, shard.index, [(0, shard.index.size, 0, shard.index.crc32c)])
+    _check_hash(store, shard.index, xxhash.xxh3_128_hexdigest(data))
+    yield shard.index.size
+    hasher, edges, crcs = xxhash.xxh3_128(), index.edge.tolist(), index.crc.tolist()
+    for run in cut_runs(np.diff(index.edge)):
+        (data,) = store.read_ranges(
+            shard.tar.path, [(edges[run.start], edges[run.stop])], shard.tar.size
+        )
+        view, start = memoryview(data).cast("B"), edges[run.start]
+        # Member by member, since the loader may cut its reads at any of them.
+        for member in range(run.start, run.stop):
+            part = view[edges[member] - start : edges[member + 1] - start]
+            if google_crc32c.extend(crcs[member], part) != crcs[member + 1]:
+                sample = int(np.searchsorted(index.first, member, "right")) - 1
+                raise damaged(
+                    store.url(shard.tar.path),
+                    f"its sample {sample}, at byte {edges[member]:,}, does not match its checksum",
+                )
+        hasher.update(view)
+        yield len(view)
+    (data,) = read_checked(
+        store, shard.tar, [(edges[-1], shard.tar.size, crcs[-1], shard.tar.crc32c)]
+    )
+    hasher.update(data)
+    _check_hash(store, shard.tar, hasher.hexdigest())
+    yield len(END)
+
+
+def _check_hash(store: Store, file: File, found: str) -> None:
+    if found != file.xxh128:
+        raise damaged(store.url(file.path), "its hash differs from the manifest's")

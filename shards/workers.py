@@ -1,0 +1,221 @@
+"""Processes that run functions for threads, where the GIL would keep those from running together.
+
+`multiprocessing` would run the user's script again in each one, or fork, which is unsafe beside
+XLA's and obstore's threads. These are plain interpreters on a socket. They leave nothing in
+/dev/shm, and end with their parent however that ends.
+"""
+
+import os
+import pickle
+import queue
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Self, TypeVar
+
+from tarfold.shards.errors import TarfoldError, explain
+
+_T = TypeVar("_T")
+_RESULT, _ERROR, _NOTICE = range(3)
+_START = (
+    "import sys; sys.path[:] = sys.argv[4:]; from tarfold.shards.workers import serve; "
+    "serve(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])"
+)
+#: In a worker: the way to its parent.
+_parent: socket.socket | None = None
+
+
+class WorkerError(TarfoldError, RuntimeError):
+    """A worker process died."""
+
+
+class Workers:
+    def __init__(self, count: int, preload: str) -> None:
+        """They start at once, and import the module `preload` while the caller goes on."""
+        self.count = count
+        self._owner = os.getpid()
+        self._all = [_Worker(preload) for _ in range(count)]
+        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        for worker in self._all:
+            self._idle.put(worker)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def are_usable(self) -> bool:
+        return self._owner == os.getpid() and all(one.process.poll() is None for one in self._all)
+
+    def call(
+        self, function: Callable[..., _T], *args: Any, hear: Callable[[Any], None] | None = None
+    ) -> _T:
+        """`function(*args)` in the next idle worker. `hear` gets what it passes to `notify`."""
+        worker = self._idle.get()
+        try:
+            result: _T = worker.call(function, args, hear)
+        finally:
+            self._idle.put(worker)
+        return result
+
+    def call_all(self, function: Callable[..., Any], *args: Any) -> None:
+        """Before any other call."""
+        for worker in self._all:
+            worker.call(function, args, None)
+
+    def close(self) -> None:
+        """Calls under way fail at once."""
+        if self._owner == os.getpid():
+            for worker in self._all:
+                worker.process.kill()
+            for worker in self._all:
+                worker.process.wait()
+
+
+class _Worker:
+    def __init__(self, preload: str) -> None:
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            numbers = str(theirs.fileno()), str(os.getpid())
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _START, *numbers, preload, *sys.path],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                # Each worker is one core's worth of work, and Ctrl-C is for the parent to act on.
+                env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,
+            )
+
+    def __del__(self) -> None:
+        self._socket.close()
+
+    def call(self, function: Any, args: Any, hear: Callable[[Any], None] | None) -> Any:
+        request = _pack((function, args))
+        try:
+            _send(self._socket, request)
+            while (reply := _receive(self._socket))[0] == _NOTICE:
+                if hear:
+                    hear(reply[1])
+        except (ConnectionError, EOFError):
+            raise self._death() from None
+        except BaseException:
+            self.process.kill()  # its answer would be taken for the next call's
+            raise
+        if reply[0] == _ERROR:
+            raise reply[1]
+        return reply[1]
+
+    def _death(self) -> WorkerError:
+        status = self.process.wait()
+        how = f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
+        return WorkerError(
+            explain(
+                f"worker process {self.process.pid} ended {how}",
+                fix="check the memory: the system kills a process when that runs out"
+                if status == -signal.SIGKILL
+                else "look above for what it printed",
+            )
+        )
+
+
+def notify(value: Any) -> None:
+    """In a worker, pass a value to the caller's `hear`."""
+    assert _parent is not None
+    _send(_parent, _pack((_NOTICE, value)))
+
+
+def serve(descriptor: int, parent: int, preload: str) -> None:
+    global _parent
+    _parent = socket.socket(fileno=descriptor)
+    _parent.set_inheritable(False)
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    __import__(preload)
+    with suppress(ConnectionError, EOFError):
+        while True:
+            parts = _receive_parts(_parent)
+            try:
+                function, args = pickle.loads(parts[0], buffers=parts[1:])
+                reply = _pack((_RESULT, function(*args)))
+            except Exception as error:
+                reply = _pack((_ERROR, _portable(error)))
+            sys.stdout.flush()
+            _send(_parent, reply)
+            del parts, reply
+    os._exit(0)
+
+
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        threading.Event().wait(0.1)
+    os._exit(1)
+
+
+def _portable(error: Exception) -> Exception:
+    trace = "".join(traceback.format_exception(error))
+    try:
+        error = pickle.loads(pickle.dumps(error))
+    except Exception:  # as for a class that only a notebook has
+        error = RuntimeError(f"{type(error).__name__}: {error}")
+    if not isinstance(error, TarfoldError):
+        error.add_note(f"in a worker process:\n{trace}")
+    return error
+
+
+def _pack(value: Any) -> list[memoryview]:
+    """Large arrays go beside the pickle, so that neither side copies them with the GIL held."""
+    large: list[memoryview] = []
+
+    def is_inside(buffer: pickle.PickleBuffer) -> bool:
+        if (view := buffer.raw()).nbytes < 2**16:
+            return True
+        large.append(view)
+        return False
+
+    return [memoryview(pickle.dumps(value, 5, buffer_callback=is_inside)), *large]
+
+
+def _send(channel: socket.socket, parts: list[memoryview]) -> None:
+    sizes = [len(parts), *(part.nbytes for part in parts)]
+    channel.sendall(struct.pack(f"{len(sizes)}q", *sizes) + parts[0] + _padding(sizes[1]))
+    for part in parts[1:]:
+        channel.sendall(part)
+        if padding := _padding(part.nbytes):
+            channel.sendall(padding)
+
+
+def _padding(size: int) -> bytes:
+    """Keeps the arrays that follow aligned."""
+    return bytes(-size % 16)
+
+
+def _receive(channel: socket.socket) -> Any:
+    head, *buffers = _receive_parts(channel)
+    return pickle.loads(head, buffers=buffers)
+
+
+def _receive_parts(channel: socket.socket) -> list[memoryview]:
+    (count,) = struct.unpack("q", _exactly(channel, 8))
+    sizes = struct.unpack(f"{count}q", _exactly(channel, 8 * count))
+    # One call for all parts, since each call gives the GIL up.
+    data, parts = _exactly(channel, sum(size + len(_padding(size)) for size in sizes)), []
+    for size in sizes:
+        parts.append(data[:size])
+        data = data[size + len(_padding(size)) :]
+    return parts
+
+
+def _exactly(channel: socket.socket, size: int) -> memoryview:
+    view, done = memoryview(bytearray(size)), 0
+    while done < size:
+        if not (count := channel.recv_into(view[done:], 0, socket.MSG_WAITALL)):
+            raise EOFError
+        done += count
+    return view

@@ -1,0 +1,258 @@
+"""The route for many machines: on Dask's worker processes, in a user's pipeline, and for Dataflow."""
+
+import subprocess
+import sys
+import zipfile
+
+import apache_beam as beam
+import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from tarfold.beam_jobs import Convert, ReadTFRecords, WriteDataset, convert, reshard
+from tarfold.beam_jobs.dataflow import build_wheel
+from tarfold.cli.main import main
+from tarfold.convert.relay import Relay
+from tarfold.loader import Dataset
+from tarfold.shards import DataError, StorageError
+
+from support import assert_same, numbered_records, own_features, run_python, tree, write_records
+
+OPTIONS = {"label": "label", "id": "n", "shard_size": "50kB"}
+DATAFLOW = ["--project=my-project", "--region=us-central1", "--temp_location=gs://bucket/temp"]
+
+
+@pytest.fixture
+def source(tmp_path):
+    for part, compression in enumerate(["none", "gzip", "zlib", "none"]):
+        write_records(tmp_path / f"in/{part}", numbered_records(50, 50 * part), compression)
+    (tmp_path / "train.csv").write_text(
+        "n,age,site\n" + "".join(f"{n},{n / 2},s{n % 7}\n" for n in range(200))
+    )
+    return tmp_path / "in"
+
+
+def pipeline():
+    return beam.Pipeline("FnApiRunner", PipelineOptions([]))
+
+
+def doubled(record):
+    return record | {"x": record["x"] * 2}
+
+
+def test_dask_with_two_processes_and_failing_bundles_gives_the_local_bytes(source, cloud, tmp_path):
+    # Every kind of step fails once in each process, after it has done all its work.
+    (tmp_path / "flaky.py").write_text(
+        f"""
+import os
+from tarfold.convert.relay import Relay
+
+def flaky(name, step):
+    def run(relay, *args):
+        yield from step(relay, *args)
+        path = {str(tmp_path)!r} + f"/failed-{{name}}-{{os.getpid()}}"
+        if not os.path.exists(path):
+            open(path, "w").close()
+            raise OSError("the machine went away")
+    return run
+
+def dask_setup(worker):
+    for name in ("scan", "describe", "map", "plan", "extract", "write", "commit"):
+        setattr(Relay, name, flaky(name, getattr(Relay, name)))
+"""
+    )
+    code = """
+        import dask, distributed, distributed.utils
+        from tarfold.beam_jobs import TarfoldError, convert
+
+        distributed.utils._get_ip = lambda *args, **options: "127.0.0.1"
+        dask.config.set({"distributed.scheduler.default-task-retries": 3})
+        source, out, preload = sys.argv[1:]
+        with distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            preload=[preload], silence_logs=60,
+        ) as cluster:
+            options = {"runner": "DaskRunner", "beam_options": [f"--dask_client_address={cluster.scheduler_address}"]}
+            same = {"id": "n", "shard_size": "50kB", **options}
+            convert(source, out + "/plain", label="label", **same)
+            convert(source, out + "/mapped", label="label", map=lambda r: r | {"x": r["x"] * 2}, **same)
+            try:
+                convert(source, out + "/wrong", label="nope", **same)
+            except TarfoldError as error:
+                print(error)
+    """
+    said = run_python(code, cloud.upload("in", tree(source)), cloud.url, tmp_path / "flaky.py")
+    assert said.startswith("no feature named 'nope'")
+    convert(source, tmp_path / "plain", **OPTIONS)
+    convert(source, tmp_path / "mapped", map=doubled, **OPTIONS)
+    assert cloud.tree("plain") == tree(tmp_path / "plain")
+    assert cloud.tree("mapped") == tree(tmp_path / "mapped")
+    assert cloud.tree("wrong") == {}
+    failures = [path.name.split("-")[1:] for path in tmp_path.glob("failed-*")]
+    assert len({step for step, _ in failures}) == 7
+    assert len({pid for step, pid in failures if step == "write"}) == 2
+
+
+def test_tables_appends_parts_and_reshards_give_the_local_bytes_too(source, tmp_path):
+    for name, runner in (("here", None), ("there", "FnApiRunner")):
+        root, table = tmp_path / name, tmp_path / "train.csv"
+        with pytest.warns(UserWarning, match="train.csv"):
+            convert(
+                f"{source}/[012]", root / "a", table=table, group="site", runner=runner, **OPTIONS
+            )
+            convert(source / "3", root / "a", table=table, append=True, runner=runner)
+        reshard(root / "a", root / "b", folds=2, part="1/2", runner=runner)
+        reshard(f"{root}/a/fold-00/*.tar", root / "c", runner=runner)
+    assert tree(tmp_path / "here") == tree(tmp_path / "there")
+
+
+def test_a_failed_job_is_taken_up_again_without_its_finished_shards(source, tmp_path, monkeypatch):
+    write, written = Relay.write, []
+
+    def failing(relay, delivery):
+        if len(written) == 4:
+            raise StorageError("the bucket is gone")
+        written.extend([delivery[0]] * (delivery[0] >= 0))
+        return write(relay, delivery)
+
+    monkeypatch.setattr(Relay, "write", failing)
+    with pytest.raises(StorageError, match="^the bucket is gone$"):
+        convert(source, tmp_path / "out", runner="FnApiRunner", **OPTIONS)
+    written.append(-1)
+    convert(source, tmp_path / "out", runner="FnApiRunner", **OPTIONS)
+    convert(source, tmp_path / "local", **OPTIONS)
+    assert tree(tmp_path / "out") == tree(tmp_path / "local")
+    assert sorted(written) == list(range(-1, len(list(tmp_path.glob("out/*/*.tar")))))
+
+
+def test_a_runner_that_loses_records_fails_the_job(source, tmp_path, monkeypatch):
+    extract = Relay.extract
+    monkeypatch.setattr(
+        Relay, "extract", lambda relay, n: ((s, p[n == 1 :]) for s, p in extract(relay, n))
+    )
+    with pytest.raises(DataError, match="did not arrive whole"):
+        convert(source, tmp_path / "out", runner="FnApiRunner", **OPTIONS)
+    assert not (tmp_path / "out/manifest.json").exists()
+
+
+def test_convert_is_a_step_of_a_users_pipeline(source, tmp_path):
+    with pipeline() as p:
+        done = p | Convert(source, tmp_path / "out", map=doubled, **OPTIONS)
+        done | beam.Map(lambda place: open(f"{place}.count", "w").write(str(len(Dataset(place)))))  # noqa: SIM115
+    convert(source, tmp_path / "local", map=doubled, **OPTIONS)
+    assert tree(tmp_path / "out") == tree(tmp_path / "local")
+    assert (tmp_path / "out.count").read_text() == "200"
+    with pytest.raises(DataError, match="already holds a dataset"):
+        pipeline() | Convert(source, tmp_path / "out")
+
+
+def test_a_user_reads_filters_and_writes_and_the_order_does_not_matter(source, tmp_path):
+    kept = [record for record in numbered_records(200) if record["n"] % 4 == 0]
+    with pipeline() as p:
+        records = p | ReadTFRecords(source) | beam.Filter(lambda record: record["n"] % 4 == 0)
+        records | WriteDataset(tmp_path / "a", **OPTIONS)
+    with pipeline() as p:
+        p | beam.Create(kept[::-1]) | WriteDataset(tmp_path / "b", **OPTIONS)
+    assert tree(tmp_path / "a") == tree(tmp_path / "b")
+    ds = Dataset(tmp_path / "a")
+    assert_same(sorted((own_features(ds[n]) for n in range(len(ds))), key=lambda r: r["n"]), kept)
+    assert [len(ds.folds([fold])) for fold in range(5)] == [10] * 5
+    assert main(["verify", str(tmp_path / "a")]) == 0
+    with pytest.raises(Exception, match="no records in the pipeline"), pipeline() as p:
+        p | beam.Create([1]) | beam.Filter(lambda _: False) | WriteDataset(tmp_path / "c")
+
+
+@pytest.mark.parametrize(
+    ("out", "flags", "message"),
+    [
+        (
+            "gs://bucket/out",
+            ["--runner=DataflowRunner"],
+            "--project is missing, --region is missing, --temp_location is missing",
+        ),
+        (
+            "gs://bucket/out",
+            ["--runner=dataflow", "--", *DATAFLOW, "--region=us-central1-a"],
+            "--region is 'us-central1-a'",
+        ),
+        (
+            "gs://bucket/out",
+            ["--runner=DataflowRunner", "--", *DATAFLOW[:2], "--temp_location=/tmp"],
+            "--temp_location is '/tmp'",
+        ),
+        ("out", ["--runner=DataflowRunner", "--", *DATAFLOW], "workers cannot reach"),
+        ("out", ["--runner=Nope"], "cannot use the runner Nope"),
+        ("out", ["--", "--project=x"], "--project=x is for a Beam runner"),
+    ],
+)
+def test_a_runners_options_are_checked_before_anything_is_read(cloud, capsys, out, flags, message):
+    assert main(["convert", "gs://bucket/in", "-o", out, *flags]) == 2
+    assert message in capsys.readouterr().err
+    assert not cloud.log
+
+
+def test_the_dataflow_job_graph_builds_and_ships_tarfold(
+    source, cloud, tmp_path, monkeypatch, capsys
+):
+    from apache_beam.runners.dataflow.internal import apiclient
+
+    jobs, make_job = [], apiclient.Job
+    monkeypatch.setattr(apiclient, "Job", lambda *args: jobs.append(make_job(*args)) or jobs[-1])
+    # Beam's own look at the temporary bucket, with its own client.
+    monkeypatch.setattr("apache_beam.io.gcp.gcsio.GcsIO", None)
+    flags = ["--runner=DataflowRunner", "--", *DATAFLOW, "--no_auth", "--dry_run=true"]
+    assert (
+        main(["convert", cloud.upload("in", tree(source)), "-o", f"{cloud.url}/out", *flags]) == 0
+    )
+    assert capsys.readouterr().out == "The job was built, and not run.\n"
+    assert cloud.tree("out") == {}
+    [job] = jobs
+    parts = job.proto_pipeline.components
+    kinds = {one.unique_name: one.spec.urn for one in parts.transforms.values()}
+    assert kinds["ShuffleByShard"] == "beam:transform:group_by_key:v1"
+    assert {kinds[name] for name in ("Scan", "Plan", "Extract", "Write", "Commit")} == {
+        "beam:transform:pardo:v1"
+    }
+    staged = b"".join(
+        d.role_payload for env in parts.environments.values() for d in env.dependencies
+    )
+    assert b"tarfold-0.1.0-py3-none-any.whl" in staged
+    assert job.proto.project_id == "my-project"
+
+
+def test_the_shipped_wheel_installs_and_converts_by_itself(source, tmp_path):
+    wheel = build_wheel(tmp_path)
+    install = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-index",
+        "--no-deps",
+        "--no-compile",
+        "--target",
+    ]
+    subprocess.run([*install, tmp_path / "site", wheel], check=True, capture_output=True)
+    needs = zipfile.ZipFile(wheel).read("tarfold-0.1.0.dist-info/METADATA").decode()
+    assert all(name in needs for name in ("pyarrow==", "obstore", "braceexpand", "protobuf"))
+    assert not any(name in needs for name in ("torch", "beam"))
+    code = """
+        sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in repr(finder).lower()]
+        from tarfold.beam_jobs.importing import skip_beams_extras
+        skip_beams_extras()
+        from tarfold.beam_jobs import convert, distributed
+        from tarfold.convert import notes
+        convert(*sys.argv[1:], runner="FnApiRunner")
+        print(distributed.__file__, notes._code_version())
+    """
+    said = run_python(
+        code, source, tmp_path / "out", env={"PYTHONPATH": str(tmp_path / "site")}, cwd=tmp_path
+    )
+    from tarfold.convert import notes
+
+    assert said.split() == [
+        str(tmp_path / "site/tarfold/beam_jobs/distributed.py"),
+        str(notes._code_version()),
+    ]
+    assert len(Dataset(tmp_path / "out")) == 200
