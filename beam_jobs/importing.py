@@ -5,15 +5,21 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-#: Beam imports its connectors and type checkers if they are installed, and does without otherwise.
+#: Beam imports its connectors if they are installed, and does without otherwise.
 _UNUSED = (
-    *("google.cloud", "googleapiclient", "apitools", "boto3", "azure", "hdfs", "pymongo", "bson"),
-    *("beartype", "dill", "snappy"),
+    "google.cloud",
+    "googleapiclient",
+    "apitools",
+    "boto3",
+    "azure",
+    "hdfs",
+    "pymongo",
+    "bson",
 )
 
 
 def skip_beams_extras() -> None:
-    """Saves seconds, and leaves Beam without them for good. So it is for the local command alone."""
+    """Saves seconds, but Beam lacks them for good. So it is for the local command alone."""
     if "apache_beam" not in sys.modules:
         for name in _UNUSED:
             sys.modules.setdefault(name, None)  # type: ignore[arg-type]

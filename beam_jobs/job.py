@@ -22,6 +22,8 @@ from tarfold.shards.workers import Workers
 
 #: Beam's own DirectRunner would download Prism, and hold all records in memory.
 _LOCAL = ("", "local", "direct", "directrunner")
+#: Beam does not know it by its short name.
+_DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"
 
 
 def run_conversion(
@@ -81,10 +83,11 @@ def _pipeline_options(runner: str, flags: Sequence[str], places: Sequence[str]) 
         from apache_beam.runners.runner import create_runner
 
         try:
-            options = PipelineOptions([*flags], runner=runner)
+            name = _DASK if runner.lower() in ("dask", "daskrunner") else runner
+            options = PipelineOptions([*flags], runner=name)
             if is_dataflow(runner):
                 check_dataflow(options, places)
-            create_runner(runner)
+            create_runner(name)
             options.get_all_options()
         except (ImportError, ValueError, SystemExit) as error:
             if isinstance(error, TarfoldError):
@@ -108,6 +111,7 @@ def _run_elsewhere(
     from tarfold.beam_jobs import distributed
 
     known = options.get_all_options()
+    known["runner"] = known["runner"].rpartition(".")[2]
     if is_dataflow(known["runner"]):
         prepare_dataflow(options, [file.path for file in task.files])
     if "npartitions" in known and not (known["npartitions"] or known["partition_size"]):

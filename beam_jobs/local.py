@@ -22,7 +22,11 @@ def run_locally(run: LocalRun, threads: int, stop_workers: Callable[[], None]) -
     # DirectRunner would download Prism. "in_memory" runs the workers as threads, like
     # "multi_threading", but without opening gRPC ports.
     flags = PipelineOptions(
-        [], direct_running_mode="in_memory", direct_num_workers=threads, no_auth=True
+        [],
+        direct_running_mode="in_memory",
+        direct_num_workers=threads,
+        no_auth=True,
+        pipeline_type_check=False,
     )
     pipeline, name = beam.Pipeline(FnApiRunner(), flags), uuid.uuid4().hex
     done = pipeline | "Start" >> beam.Impulse()

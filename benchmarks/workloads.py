@@ -2,13 +2,10 @@
 
 import gzip
 import io
-import os
-import subprocess
-import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from tarfold.convert.protos import SequenceExample
-from tarfold.convert.tfrecord import frame
+from tarfold.convert.tfrecord import RecordReader, frame
 
 FILES = 8
 #: An even number of shards, so that webdataset's two workers get equal shares.
@@ -64,7 +61,9 @@ class Data:
     name: str
     records: Records
     count: int
-    #: Whether tarfold converts a GZIP copy. tf.data always gets the plain files.
+    #: The least speed-up over the script that tarfold aims for.
+    conversion_target: float
+    #: Whether conversions read the GZIP copy.
     gzip: bool = False
     flags: tuple[str, ...] = ()
 
@@ -79,7 +78,7 @@ class Data:
         if done.exists():
             return
         with ExitStack() as stack:
-            forms: dict[str, Any] = {"plain": open, **({"gzip": gzip.open} if self.gzip else {})}
+            forms: dict[str, Any] = {"plain": open, "gzip": partial(gzip.open, compresslevel=6)}
             for form in forms:
                 self.folder(root, form).mkdir(parents=True, exist_ok=True)
             files = [
@@ -95,17 +94,20 @@ class Data:
                     file.write(frame(_example(record)))
         done.touch()
 
-    def convert(self, root: Path) -> tuple[float, int]:
-        """Run the command. Returns its seconds, and its peak resident bytes."""
-        source = self.source(root)
-        command = [sys.executable, "-m", "tarfold.cli", "convert", str(source), "--overwrite"]
-        command += ["-o", str(self.folder(root, "shards")), "--label=label", f"--folds={FOLDS}"]
-        start = time.perf_counter()
-        with subprocess.Popen([*command, *self.flags], stdout=subprocess.DEVNULL) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise SystemExit(f"converting {self.name} failed")
-        return time.perf_counter() - start, usage.ru_maxrss * 1024
+    def indexed_files(self, root: Path) -> Iterator[tuple[Path, Path]]:
+        """Each plain file, with the list of its records' offsets and sizes that peers need."""
+        self.folder(root, "indexes").mkdir(exist_ok=True)
+        for path in sorted(self.folder(root, "plain").iterdir()):
+            index = self.folder(root, "indexes") / path.name
+            with path.open("rb") as file:
+                records = RecordReader(file, path.name, "none")
+                index.write_text("".join(f"{at} {len(data) + 16}\n" for _, at, data in records))
+            yield path, index
+
+
+def normalised(waves: Any) -> Any:
+    out = np.empty(waves.shape, np.float32)
+    return np.divide(waves, waves.max(axis=-1, keepdims=True), out=out, casting="same_kind")
 
 
 def _example(record: dict[str, Any]) -> bytes:
@@ -123,15 +125,18 @@ class Workload:
     data: Data
     batch_size: int
     #: The least ratio to tf.data that tarfold aims for.
-    target: float
+    target: float | None
     resize: int | None = None
+    crop: bool = False
 
 
-_PHOTOS = Data("photos", _photos, 6000)
+_PHOTOS = Data("photos", _photos, 6000, 2)
+_WAVES = Data("waves", _waves, 8000, 2, True, ("--feature=x=float64[3,4096]",))
 WORKLOADS = {
-    "photos": Workload(_PHOTOS, 64, 1.1),
-    "photos224": Workload(_PHOTOS, 64, 1.2, resize=224),
-    "waves": Workload(Data("waves", _waves, 8000, True, ("--feature=x=float64[3,4096]",)), 64, 3),
-    "tokens": Workload(Data("tokens", _tokens, 100_000), 256, 3),
+    "photos": Workload(_PHOTOS, 64, 1.3),
+    "photos224": Workload(_PHOTOS, 64, 1.6, resize=224),
+    "crops": Workload(_PHOTOS, 64, None, resize=224, crop=True),
+    "waves": Workload(_WAVES, 64, 5),
+    "tokens": Workload(Data("tokens", _tokens, 100_000, 5), 256, 6),
 }
-WEBDATASET_TARGET = 1.5
+WEBDATASET_TARGET = 2

@@ -98,6 +98,15 @@ def _parser() -> argparse.ArgumentParser:
     verify = command("verify", "read every byte of a dataset, and name what is wrong")
     verify.add_argument("dataset", metavar="DATASET")
 
+    add = command("bench", "load one epoch, and name the stage that limits it").add_argument
+    add("dataset", metavar="DATASET")
+    add("--batch-size", type=int, default=64, metavar="N", help="(default: 64)")
+    add("--image-size", type=int, nargs=2, metavar=("H", "W"), help="resize images to this")
+    add("--only", action="append", metavar="F", help="load just these features; may be repeated")
+    add("--threads", type=int, metavar="N", help="for decoding (default: one per CPU)")
+    add("--cache", metavar="DIR", help="read through this cache folder")
+    add("--seconds", type=float, default=10, metavar="S", help="stop after this (default: 10)")
+
     command("demo", "convert handwritten digits and train a small network on XLA")
     return parser
 

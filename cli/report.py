@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.compute as pc
 
-from tarfold.cli.files import replacing
 from tarfold.cli.previews import preview, preview_feature
 from tarfold.cli.text import printable, shorten
 from tarfold.loader import Dataset
 from tarfold.shards import page
 from tarfold.shards.errors import DecodeError, MissingExtraError
+from tarfold.shards.files import replacing
 from tarfold.shards.manifest import Manifest
 from tarfold.shards.page import Markup, text
 from tarfold.shards.schema import INDEX, LABEL

@@ -73,10 +73,14 @@ class LocalRun:
     @property
     def stages(self) -> dict[str, tuple[Callable[[], int], Callable[[int], None]]]:
         mapping = {"Map": (self._begin_map, self._map)} if self._function else {}
+        # Only a part leaves records unspilled, and each stage costs Beam time to set up.
+        extracting = (
+            {"Extract": (self._make_plan, self._extract)} if self._task.options.part else {}
+        )
         return {
             "Scan": (self._begin_scan, self._scan),
             **mapping,
-            "Extract": (self._make_plan, self._extract),
+            **extracting,
             "Write": (self._begin_write, self._write),
         }
 
@@ -187,6 +191,8 @@ class LocalRun:
         self._call(_spill_route, self._routes[number], self._task.reading, self._output)
 
     def _begin_write(self) -> int:
+        if self._plan is None:
+            self._make_plan()
         self._progress.begin("write", sum(len(shard.rows) for shard in self._shards), "samples")
         return len(self._shards)
 

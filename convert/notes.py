@@ -17,6 +17,7 @@ from tarfold.shards.storage import MissingFileError
 #: A work folder may come from anywhere, so a note can make these and tarfold's own values, and
 #: can run nothing.
 _HARMLESS = {
+    "builtins": {"bytearray"},
     "collections": {"Counter"},
     "numpy": {"dtype", "ndarray"},
     **{

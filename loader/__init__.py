@@ -3,13 +3,15 @@
 from typing import TYPE_CHECKING, Any
 
 from tarfold.loader.caching.store import Cache
+from tarfold.loader.crops import CenterCrop, RandomCrop
 from tarfold.loader.dataset import Dataset
+from tarfold.loader.predictions import Predictions
 from tarfold.shards.errors import TarfoldError, needs_extra
 
 if TYPE_CHECKING:
     from tarfold.loader.loader import Loader
 
-__all__ = ["Cache", "Dataset", "Loader", "TarfoldError"]
+__all__ = ["Cache", "CenterCrop", "Dataset", "Loader", "Predictions", "RandomCrop", "TarfoldError"]
 
 
 def __getattr__(name: str) -> Any:

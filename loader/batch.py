@@ -1,10 +1,9 @@
 """From raw samples to one batch of tensors, through the user's transforms."""
 
-import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
@@ -18,7 +17,10 @@ from tarfold.loader.decode import Decoder, Failures, is_present
 from tarfold.loader.forms import Form
 from tarfold.loader.gather import can_gather, gather
 from tarfold.loader.labels import Labeller
+from tarfold.loader.prefetch import INLINE
 from tarfold.loader.raw import RawSamples
+from tarfold.loader.stats import TRANSFORM, Spent
+from tarfold.loader.transforms import Apply, Call
 from tarfold.shards.errors import DecodeError, UsageError, explain
 from tarfold.shards.hashing import Ints, derive
 from tarfold.shards.schema import INDEX, LABEL, MASK
@@ -30,37 +32,7 @@ _T = TypeVar("_T")
 _CHUNK = 8
 _TASK_BYTES = 6 * 2**20
 # Keys of the generators, apart from those of the order.
-_SAMPLE_RNG, _BATCH_RNG = 100, 101
-
-
-class Transform:
-    """A user's function from dict to dict, which gets a generator if it has a parameter `rng`."""
-
-    def __init__(self, function: Callable[..., Any], option: str) -> None:
-        if not callable(function):
-            raise UsageError(f"{option} must be a function from dict to dict, not {function!r}")
-        self._function = function
-        self._option = option
-        target = function.forward if isinstance(function, torch.nn.Module) else function
-        try:
-            self._takes_rng = "rng" in inspect.signature(target).parameters
-        except (TypeError, ValueError):  # some built-in functions have no signature
-            self._takes_rng = False
-
-    def __call__(self, values: dict[str, Any], *seed: int) -> dict[str, Any]:
-        options = {"rng": np.random.default_rng(derive(*seed))} if self._takes_rng else {}
-        try:
-            result = self._function(values, **options)
-        except StopIteration as error:  # which would pass for the end of the epoch
-            raise RuntimeError(f"{self._option} raised StopIteration") from error
-        if not isinstance(result, Mapping):
-            raise UsageError(
-                explain(
-                    f"{self._option} must return a dict, not {type(result).__name__}",
-                    fix="end it with `return sample`, or `return batch`",
-                )
-            )
-        return dict(result)
+_SAMPLE_RNG, _BATCH_RNG, _CROP_RNG = 100, 101, 102
 
 
 @dataclass(frozen=True)
@@ -77,12 +49,19 @@ class Task:
     places: Ints
     #: Places from here on pad the last batch.
     samples: int
+    spent: Spent
+
+    def place(self, at: int) -> int:
+        return int(self.places.flat[at - self.start])
 
 
 class Built(NamedTuple):
     batch: Batch
     #: Why real samples were masked.
     errors: list[DecodeError]
+    #: How many rows are real samples.
+    samples: int
+    spent: Spent
 
 
 @dataclass(frozen=True)
@@ -92,8 +71,8 @@ class Batcher:
     labeller: Labeller | None
     seed: int
     mask_errors: bool
-    transform: Transform | None
-    batch_transform: Transform | None
+    transform: Apply | None = None
+    batch_transform: Apply | None = None
     buffers: BufferPool = field(default_factory=BufferPool)
 
     def steps_per_task(self, batch_size: int, stored_bytes: int) -> int:
@@ -110,6 +89,12 @@ class Batcher:
 
     def build(self, task: Task, pool: Executor) -> list[Built]:
         """Work per sample goes to `pool`; the rest is done in this thread."""
+        if self.decoder.crop:
+            decoder = replace(self.decoder, crop_seed=partial(self._crop_seed, task))
+            return replace(self, decoder=decoder)._build(task, pool)
+        return self._build(task, pool)
+
+    def _build(self, task: Task, pool: Executor) -> list[Built]:
         failures: Failures = {} if self.mask_errors else None
         entries: dict[str, Any] = {}
         if self.labeller:
@@ -128,7 +113,12 @@ class Batcher:
                 mask[at - task.start] = False
                 errors[(at - task.start) // size].append(error)
         return [
-            Built(self._finish(entries, slice(n * size, (n + 1) * size), task, step), errors[n])
+            Built(
+                self._finish(entries, slice(n * size, (n + 1) * size), task, step),
+                errors[n],
+                min(max(task.samples - task.place(task.start + n * size), 0), size),
+                task.spent,
+            )
             for n, step in enumerate(task.steps)
         ]
 
@@ -140,7 +130,9 @@ class Batcher:
         if not self.batch_transform:
             return batch
         own = {key: batch[key] for key in (LABEL, INDEX, MASK) if key in batch}
-        return own | self.batch_transform(batch, self.seed, task.epoch, _BATCH_RNG, step, task.rank)
+        call = Call(batch, derive(self.seed, task.epoch, _BATCH_RNG, step, task.rank), step)
+        with task.spent.on(TRANSFORM):
+            return own | self.batch_transform([call])[0]
 
     def _feature(self, form: Form, task: Task, pool: Executor, failures: Failures) -> Batch:
         feature = form.feature
@@ -208,20 +200,29 @@ class Batcher:
         columns[INDEX] = task.raw.rows[start:stop].tolist()
         if self.labeller:
             columns[LABEL] = self.labeller.samples(task.raw, start, stop)
-        samples = []
-        for at in range(stop - start):
-            sample = {key: values[at] for key, values in columns.items() if values[at] is not None}
-            place = int(task.places.flat[start - task.start + at])
-            try:
-                samples.append(self.transform(sample, self.seed, task.epoch, _SAMPLE_RNG, place))
-            except Exception as error:
-                error.add_note(f"in the transform of sample {columns[INDEX][at]}")
-                raise
-        return samples
+        key = derive(self.seed, task.epoch, _SAMPLE_RNG)
+        calls = [
+            Call(
+                {name: values[at] for name, values in columns.items() if values[at] is not None},
+                derive(key, task.place(start + at)),
+                columns[INDEX][at],
+            )
+            for at in range(stop - start)
+        ]
+        with task.spent.on(TRANSFORM):
+            return self.transform(calls)
+
+    def _crop_seed(self, task: Task, at: int) -> int:
+        return derive(self.seed, task.epoch, _CROP_RNG, task.place(at))
 
 
 def _in_chunks(
     pool: Executor, work: Callable[[int, int], Iterable[_T]], task: Task
 ) -> Iterator[_T]:
+    def timed(start: int, stop: int) -> Iterable[_T]:
+        with task.spent.decoding():
+            return work(start, stop)
+
     starts = range(task.start, task.stop, _CHUNK)
-    return chain.from_iterable(pool.map(work, starts, [*starts[1:], task.stop]))
+    ends = [*starts[1:], task.stop]
+    return chain.from_iterable(pool.map(work if pool is INLINE else timed, starts, ends))

@@ -5,12 +5,14 @@ import io
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tarfold.loader.images import Size, decode_image
+from tarfold.loader.crops import Crop, Size
+from tarfold.loader.images import decode_image
 from tarfold.loader.raw import RawSamples
 from tarfold.shards.errors import DecodeError, explain, needs_extra
 from tarfold.shards.index import feature_column
@@ -29,6 +31,9 @@ class Decoder:
     #: Whether media are decoded, or left as their bytes.
     media: bool
     image_size: Size | None = None
+    crop: Crop | None = None
+    #: By the sample, so that its images and masks are cropped alike.
+    crop_seed: Callable[[int], int] = int
 
     def is_decoded_media(self, feature: Feature) -> bool:
         return self.media and feature.content in ("image", "audio", "encoded")
@@ -78,7 +83,9 @@ class Decoder:
             return bytes(data)
         try:
             if feature.content == "image":
-                return decode_image(data, feature, self.image_size, out)
+                size, crop = self.image_size, self.crop
+                box = partial(crop._box, self.crop_seed(at), size) if crop and size else None
+                return decode_image(data, feature, size, out, box)
             if feature.content == "encoded":
                 return _decode_member(bytes(data), feature)
             return _decode_audio(data, feature)

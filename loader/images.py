@@ -2,16 +2,16 @@
 
 import io
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
+from tarfold.loader.crops import Box, Size
 from tarfold.shards import media
 from tarfold.shards.schema import Feature
-
-Size = tuple[int, int]
 
 _JPEG_COLOURS = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 # libjpeg's warnings that pixels are missing. It fills them with grey, and Pillow says nothing.
@@ -20,9 +20,13 @@ _PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "I", "I;16", "I;16B", "F")
 
 
 def decode_image(
-    data: memoryview, feature: Feature, size: Size | None = None, out: NDArray[Any] | None = None
+    data: memoryview,
+    feature: Feature,
+    size: Size | None = None,
+    out: NDArray[Any] | None = None,
+    choose: Callable[[int, int], Box] | None = None,
 ) -> NDArray[Any]:
-    """Decode, resize to `size` if given, and put the result in `out` if given.
+    """Decode, keep the box that `choose` gives, resize to `size`, and put the result in `out`.
 
     At full size the pixels are Pillow's. Any exception means that the bytes are no valid image.
     """
@@ -30,13 +34,21 @@ def decode_image(
     if encoding not in media.IMAGE_FORMATS:
         raise ValueError(f"its {len(data):,} bytes are no image file")
     channels = feature.item_shape[2]
-    pixels = None
+    decoded = None
     if encoding == "jpeg" and feature.dtype == "uint8" and channels in _JPEG_COLOURS:
-        pixels = _turbo_jpeg(data, channels, size, out)
-    if pixels is None:
-        pixels = _conform(_any_image(data, encoding, feature.mask and channels == 1), feature)
+        decoded = _turbo_jpeg(data, channels, size, out, choose)
+    if decoded is None:
+        whole = _conform(_any_image(data, encoding, feature.mask and channels == 1), feature)
+        decoded = whole, choose(*whole.shape[:2]) if choose else None
+    pixels, box = decoded
+    if box:
+        pixels = pixels[box.top : box.top + box.height, box.left : box.left + box.width]
+    flip = box and box.flip
     if size is not None and pixels.shape[:2] != size:
-        pixels = _nearest(pixels, size) if feature.mask else _bilinear(pixels, size, out)
+        direct = None if flip else out
+        pixels = _nearest(pixels, size) if feature.mask else _bilinear(pixels, size, direct)
+    if flip:
+        pixels = _mirrored(pixels)
     if out is None:
         return np.require(pixels, requirements=["C", "W"])
     if pixels.shape != out.shape:
@@ -47,19 +59,25 @@ def decode_image(
 
 
 def _turbo_jpeg(
-    data: memoryview, channels: int, size: Size | None, out: NDArray[Any] | None
-) -> NDArray[Any] | None:
+    data: memoryview,
+    channels: int,
+    size: Size | None,
+    out: NDArray[Any] | None,
+    choose: Callable[[int, int], Box] | None,
+) -> tuple[NDArray[Any], Box | None] | None:
     """Straight into `out` where the sizes agree. None for the JPEGs that Pillow must read."""
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
         if colours in ("CMYK", "YCCK"):
             return None
+        box = choose(height, width) if choose else None
+        rows, columns = (box.height, box.width) if box else (height, width)
         scale = 1
         # Decoding at a half, a quarter or an eighth skips much of the work of a resize.
-        while size and scale < 8 and height >= 2 * scale * size[0] and width >= 2 * scale * size[1]:
+        while size and scale < 8 and rows >= 2 * scale * size[0] and columns >= 2 * scale * size[1]:
             scale *= 2
         height, width = -(-height // scale), -(-width // scale)
-        direct = out if out is not None and out.shape[:2] == (height, width) else None
+        direct = out if out is not None and out.shape[:2] == (height, width) and not box else None
         pixels: NDArray[Any] = simplejpeg.decode_jpeg(
             data,
             _JPEG_COLOURS[channels],
@@ -71,7 +89,9 @@ def _turbo_jpeg(
         if _LOST_PIXELS.search(str(error)):
             raise
         return None
-    return direct if direct is not None and pixels.shape == direct.shape else pixels
+    if direct is not None and pixels.shape == direct.shape:
+        return direct, None
+    return pixels, box and box.shrunk(scale)
 
 
 def _any_image(data: memoryview, encoding: str, as_numbers: bool) -> NDArray[Any]:
@@ -124,6 +144,15 @@ def _conform(pixels: NDArray[Any], feature: Feature) -> NDArray[Any]:
         return np.dstack([colour, pixels[..., -1]])
     opaque = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
     return np.dstack([colour, np.full(pixels.shape[:2], opaque, pixels.dtype)])
+
+
+def _mirrored(pixels: NDArray[Any]) -> NDArray[Any]:
+    import torch
+
+    if pixels.dtype != np.uint8:
+        return pixels[:, ::-1]
+    # NumPy would copy byte by byte, in ten times as long.
+    return torch.from_numpy(np.require(pixels, requirements="W")).flip(1).numpy()
 
 
 def _nearest(pixels: NDArray[Any], size: Size) -> NDArray[Any]:

@@ -1,29 +1,41 @@
 """`Loader`: the options, the rank and the epoch, around a stream of batches."""
 
 import logging
+import sys
+import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
+from itertools import islice
 from typing import Any, Literal
 
 from tarfold.loader import state
-from tarfold.loader.batch import Batch, Batcher, Built, Transform
+from tarfold.loader.balance import Balance, Weights
+from tarfold.loader.batch import Batch, Batcher, Built
+from tarfold.loader.crops import Crop, Size
 from tarfold.loader.dataset import Dataset
 from tarfold.loader.decode import Decoder
 from tarfold.loader.epochs import Epochs, Position
 from tarfold.loader.forms import make_forms
-from tarfold.loader.images import Size
 from tarfold.loader.labels import Labeller
-from tarfold.loader.order import Order
+from tarfold.loader.order import Order, Shuffle
+from tarfold.loader.pinning import Pin
 from tarfold.loader.ranks import (
+    Ranks,
     find_ranks,
     given_ranks,
     ranks_on_this_host,
     require_own_thread,
     thread_replica,
 )
+from tarfold.loader.stats import Meter
 from tarfold.loader.stream import Stream
+from tarfold.loader.transforms import Processes, Transform
 from tarfold.shards.errors import UsageError, explain, whole_number
 from tarfold.shards.machine import available_cpus
+from tarfold.shards.manifest import digest
+from tarfold.shards.places import is_remote
+from tarfold.shards.schema import LABEL
 
 _LOG = logging.getLogger("tarfold")
 _MOST_THREADS = 32
@@ -42,59 +54,76 @@ class Loader:
 
     Args:
         batch_size: Samples per step on this rank.
-        shuffle: A new order in each epoch, decided by `seed` and the epoch alone.
+        shuffle: A new order in each epoch, decided by `seed` and the epoch alone. With "full", any
+            sample may be next to any other, which suits local or cached data.
         features: Load and decode only these.
         transform: Dict to dict, per sample, on NumPy arrays. With a parameter named `rng`, it
             gets a seeded NumPy generator.
         batch_transform: The same per batch, on tensors. Both run in the loader's threads.
         image_size: (height, width) to resize every image to, before `transform`.
+        crop: A `RandomCrop` or a `CenterCrop`, made while decoding. It needs `image_size`.
         pad: By feature, the length to pad to in place of the dataset's longest.
         on_error: "mask" masks a sample that cannot be decoded, and counts it in `masked`.
+        balance: "classes", or a weight per class as a list or dict: its share of the draws, which
+            are with replacement. It implies a shuffle.
         rank, world_size: Found from XLA, torch.distributed or the launcher unless given.
         drop_last: Leave out the last, partial step. By default only when shuffled; otherwise it
             is padded, and `batch["__mask__"]` tells the real rows.
         persistent: Make the next epoch's first batches while this one ends.
         threads: For decoding and transforms; by default this rank's share of the CPUs. With 0,
             all work is done in the caller's thread.
+        processes: Run the transforms in this many processes, for those that hold the GIL.
+        pin_memory: Page-locked tensors, for `.cuda(non_blocking=True)`.
     """
 
     def __init__(
         self,
         ds: Dataset,
         batch_size: int,
-        shuffle: bool = False,
+        shuffle: Shuffle = False,
         seed: int = 0,
         *,
         features: Sequence[str] | None = None,
         transform: Callable[..., Mapping[str, Any]] | None = None,
         batch_transform: Callable[..., Mapping[str, Any]] | None = None,
         image_size: Sequence[int] | None = None,
+        crop: Crop | None = None,
         pad: Mapping[str, int] | None = None,
         on_error: Literal["raise", "mask"] = "raise",
+        balance: Weights | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         drop_last: bool | None = None,
         persistent: bool = False,
         threads: int | None = None,
+        processes: int = 0,
+        pin_memory: bool = False,
     ) -> None:
         if not isinstance(ds, Dataset):
             raise UsageError(
                 explain(f"Loader takes a Dataset, not {type(ds).__name__}", fix="Dataset(path)")
             )
-        if shuffle not in (True, False):
-            raise UsageError(f"shuffle must be True or False, not {shuffle!r}")
+        if shuffle not in (True, False, "full"):
+            raise UsageError(f"shuffle must be True, False or 'full', not {shuffle!r}")
         if on_error not in ("raise", "mask"):
             raise UsageError(f"on_error must be 'raise' or 'mask', not {on_error!r}")
         self._ds = ds
         self._batch_size = whole_number("batch_size", batch_size, 1)
-        self._shuffle = bool(shuffle)
-        self._drop_last = self._shuffle if drop_last is None else bool(drop_last)
+        self._balance = None if balance is None else _balance(ds, balance)
+        self._shuffle: Shuffle = "full" if shuffle == "full" or self._balance else bool(shuffle)
+        self._drop_last = bool(self._shuffle if drop_last is None else drop_last)
         self._tape = ds._tape(whole_number("seed", seed, 0))
-        self._view = ds._for_order(self._shuffle)
+        self._view = ds._for_order(self._shuffle is True)
         self._ranks = given_ranks(rank, world_size)
         self._persistent = persistent
         self._threads = None if threads is None else whole_number("threads", threads, 0)
-        decoder = Decoder(ds._reader.tar_url, ds._decode, _image_size(image_size))
+        self._processes = Processes(whole_number("processes", processes, 0))
+        self._pin_memory = pin_memory
+        self._transforms = (
+            Transform.of(transform, "transform"),
+            Transform.of(batch_transform, "batch_transform"),
+        )
+        decoder = Decoder(ds._reader.tar_url, ds._decode, _image_size(image_size, crop), crop)
         lengths = {key: whole_number(f"pad[{key!r}]", n, 1) for key, n in (pad or {}).items()}
         self._batcher = Batcher(
             forms=make_forms(ds._choose(features), decoder, lengths, transform is not None),
@@ -102,15 +131,13 @@ class Loader:
             labeller=Labeller.of(ds._reader.manifest),
             seed=self._tape.seed,
             mask_errors=on_error == "mask",
-            transform=None if transform is None else Transform(transform, "transform"),
-            batch_transform=(
-                None if batch_transform is None else Transform(batch_transform, "batch_transform")
-            ),
         )
         #: By replica, where replicas are threads that share this loader; else under None.
         self._epochs: dict[int | None, Epochs] = {None: Epochs(Position(0))}
         self._loaded: dict[str, Any] | None = None
         self._masked = 0
+        self._meters: dict[int | None, Meter] = {}
+        self._announced: set[Ranks] = set()
 
     @property
     def masked(self) -> int:
@@ -118,10 +145,10 @@ class Loader:
         return self._masked
 
     def __len__(self) -> int:
-        return self._order((self._ranks or find_ranks()).world_size).steps
+        return self._order(self._own_ranks().world_size).steps
 
     def __iter__(self) -> Iterator[Batch]:
-        return self._iterate(None)
+        return self._iterate(Pin.if_possible() if self._pin_memory else None)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass epoch number `epoch`. A loaded state in that epoch keeps its step."""
@@ -134,24 +161,38 @@ class Loader:
 
         It is the same on every rank, and resumes on any number of ranks with the same global batch.
         """
-        order = self._order((self._ranks or find_ranks()).world_size)
+        order = self._order(self._own_ranks().world_size)
         return state.save(self._own_epochs().position, self._facts(order))
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Make the next pass go on from `saved`, with the batches of an unbroken run."""
-        world_size = (self._ranks or find_ranks()).world_size
+        world_size = self._own_ranks().world_size
         wanted = saved.get("global_batch") if isinstance(saved, Mapping) else None
         # Before a launch there seems to be one rank. The next pass checks the real number.
         if self._ranks is None and world_size == 1 and isinstance(wanted, int):
             world_size = max(wanted // self._batch_size, 1)
-        order = Order(self._tape, self._batch_size * world_size, self._shuffle, self._drop_last)
+        order = self._any_order(world_size)
         position = state.position_of(saved, self._facts(order), order.steps)
         self._loaded = dict(saved)
         for epochs in self._addressed():
             epochs.move_to(position)
 
+    def stats(self) -> dict[str, Any]:
+        """Of the current or last pass: its speed, how long the caller waited, and for which stage.
+
+        >>> stats = loader.stats()
+        >>> print(f"{stats['waited_share']:.0%} idle, for {stats['limit']}: {stats['advice']}")
+        """
+        return self._meters.get(thread_replica(), Meter(0, False)).summary()
+
+    def _own_ranks(self) -> Ranks:
+        return self._ranks or find_ranks()
+
     def _facts(self, order: Order) -> dict[str, Any]:
-        return state.order_facts(order, self._ds._reader.fingerprint, self._ds._view.digest)
+        weights = digest(self._balance.weights.tolist()) if self._balance else None
+        return state.order_facts(
+            order, self._ds._reader.fingerprint, self._ds._view.digest, weights
+        )
 
     def _addressed(self) -> list[Epochs]:
         """A replica's thread moves its own place; any other thread moves them all."""
@@ -160,28 +201,45 @@ class Loader:
     def _iterate(self, finish: Callable[[Batch], Batch] | None) -> Generator[Batch, None, None]:
         if self._ranks is None:
             require_own_thread()
-        rank, world_size = self._ranks or find_ranks()
+        rank, world_size = ranks = self._own_ranks()
+        transform, batch_transform = map(self._processes.carry, self._transforms)
         share = min(max(available_cpus() // ranks_on_this_host(), 1), _MOST_THREADS)
         stream = Stream(
             reader=self._ds._reader,
             view=self._view,
             order=self._order(world_size),
-            batcher=self._batcher,
+            batcher=replace(self._batcher, transform=transform, batch_transform=batch_transform),
             rank=rank,
             batch_size=self._batch_size,
             threads=share if self._threads is None else self._threads,
+            processes=self._processes.count,
             finish=finish,
         )
         epochs = self._own_epochs()
         if self._loaded and epochs.start == (self._loaded["epoch"], self._loaded["step"]):
             state.position_of(self._loaded, self._facts(stream.order), stream.order.steps)
-        return self._hand_over(epochs.begin(stream, self._persistent))
+        if ranks not in self._announced:
+            self._announced.add(ranks)
+            _announce(
+                f"rank {rank} of {world_size} takes {stream.order.steps:,} steps of "
+                f"{self._batch_size:,} per epoch, from {len(self._ds):,} samples"
+            )
+        meter = Meter(stream.threads, is_remote(stream.reader.store.url("")))
+        self._meters[thread_replica()] = meter
+        return self._hand_over(epochs.begin(stream, self._persistent), meter)
 
-    def _hand_over(self, batches: Generator[Built, None, None]) -> Generator[Batch, None, None]:
+    def _hand_over(
+        self, batches: Generator[Built, None, None], meter: Meter
+    ) -> Generator[Batch, None, None]:
         with closing(batches):
-            yield from map(self._count_errors, batches)
+            while True:
+                asked_at = time.perf_counter()
+                if not (taken := [self._count(one, meter, asked_at) for one in islice(batches, 1)]):
+                    return
+                yield taken.pop()  # which leaves the caller the only holder
 
-    def _count_errors(self, built: Built) -> Batch:
+    def _count(self, built: Built, meter: Meter, asked_at: float) -> Batch:
+        meter.record(asked_at, built.spent, built.samples)
         for error in built.errors:
             self._masked += 1
             if self._masked <= _LOGGED_ERRORS:
@@ -192,8 +250,12 @@ class Loader:
     def _own_epochs(self) -> Epochs:
         return self._epochs.setdefault(thread_replica(), Epochs(self._epochs[None].start))
 
+    def _any_order(self, world_size: int) -> Order:
+        size, draw = self._batch_size * world_size, self._balance.draw if self._balance else None
+        return Order(self._tape, size, self._shuffle, self._drop_last, draw)
+
     def _order(self, world_size: int) -> Order:
-        order = Order(self._tape, self._batch_size * world_size, self._shuffle, self._drop_last)
+        order = self._any_order(world_size)
         if not order.steps:
             raise UsageError(
                 explain(
@@ -207,7 +269,25 @@ class Loader:
         return order
 
 
-def _image_size(size: Sequence[int] | None) -> Size | None:
+def _announce(message: str) -> None:
+    """At level INFO, but shown unless the level of the "tarfold" logger itself is higher."""
+    if max(_LOG.level, _LOG.manager.disable + 1) > logging.INFO:
+        return
+    if _LOG.hasHandlers():
+        _LOG.handle(_LOG.makeRecord(_LOG.name, logging.INFO, __file__, 0, message, (), None))
+    else:
+        sys.stderr.write(f"tarfold: {message}\n")
+
+
+def _balance(ds: Dataset, weights: Weights) -> Balance:
+    if ds._reader.manifest.label_kind not in ("class", "multi"):
+        raise UsageError(explain("balance needs classes", fix="convert the data with --label"))
+    return Balance.of(weights, ds.table(LABEL)[LABEL], ds.classes)
+
+
+def _image_size(size: Sequence[int] | None, crop: Crop | None) -> Size | None:
+    if crop is not None and not (isinstance(crop, Crop) and size):
+        raise UsageError("crop takes RandomCrop() or CenterCrop(), and needs image_size")
     if size is None:
         return None
     if not isinstance(size, Sequence) or len(size) != 2:

@@ -6,16 +6,19 @@ global batch, shuffled within itself, and step t takes entry t of every column. 
 columns, so it reads long runs, and the global batches do not depend on the number of ranks.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from tarfold.shards.hashing import Ints, derive, permute, scramble
 
+Shuffle = bool | Literal["full"]
+
 _COLUMN_BYTES = 2_000_000
 _BLOCK_BYTES = 8_000_000
-_SHIFT, _BLOCKS, _ROTATION, _COLUMNS, _RUNS = range(5)
+_SHIFT, _BLOCKS, _ROTATION, _COLUMNS, _RUNS, _FULL, _DRAWS = range(7)
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,10 @@ class Tape:
 class Order:
     tape: Tape
     global_batch: int
-    shuffle: bool
+    shuffle: Shuffle
     drop_last: bool
+    #: In place of a shuffle: the samples for a key and some places.
+    draw: Callable[[int, Ints], Ints] | None = None
 
     @property
     def steps(self) -> int:
@@ -84,8 +89,13 @@ class Order:
 
     def positions(self, epoch: int, window: range, columns: range) -> Ints:
         """[step, column]: the samples of one of `windows()`. Padding starts the epoch over."""
-        if not self.shuffle:
-            return self.places(window, columns) % self.tape.samples
+        if self.shuffle is not True or self.draw:
+            flat = self.places(window, columns).ravel() % self.tape.samples
+            if self.draw:
+                flat = self.draw(derive(self.tape.seed, epoch, _DRAWS), flat)
+            elif self.shuffle:
+                flat = permute(derive(self.tape.seed, epoch, _FULL), flat, self.tape.samples)
+            return flat.reshape(len(window), -1)
         depth, start = len(window), window.start * self.global_batch
         places = np.arange(start + columns.start * depth, start + columns.stop * depth)
         samples = self.tape.at(epoch, places).reshape(-1, depth)

@@ -1,11 +1,13 @@
 """Finding this caller's rank, when it is needed and without starting anything."""
 
 import os
+import re
 import sys
 import traceback
 from typing import NamedTuple
 
 from tarfold.shards.errors import UsageError, explain, whole_number
+from tarfold.shards.machine import available_cpus
 
 # Slurm sets SLURM_NTASKS in a batch script too; only a step's count means several processes.
 _LAUNCHERS = (
@@ -57,14 +59,17 @@ def require_own_thread() -> None:
 
 
 def ranks_on_this_host() -> int:
-    counts = (os.environ.get(name, "") for name in _LOCAL_COUNTS)
+    counts = [os.environ.get(name, "") for name in _LOCAL_COUNTS]
+    # As in "4(x2),3". Tasks that Slurm binds to CPUs of their own have nothing to share.
+    if available_cpus() >= int(os.environ.get("SLURM_CPUS_ON_NODE") or 0):
+        counts.append(re.split(r"\D", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))[0])
     return max([1, *(int(count) for count in counts if count.isdecimal())]) * _thread_replicas()
 
 
 def _xla_is_running() -> bool:
-    # Starting the runtime here would break a later torch_xla.launch.
+    # Starting the runtime here would break a later torch_xla.launch. Under SPMD none can follow.
     xla = sys.modules.get("torch_xla")
-    return xla is not None and bool(xla._XLAC._xla_runtime_is_initialized())
+    return bool(xla and (xla._XLAC._xla_runtime_is_initialized() or xla.runtime.is_spmd()))
 
 
 def _from_xla() -> Ranks | None:

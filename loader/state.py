@@ -17,12 +17,13 @@ _MEANINGS = {
 }
 
 
-def order_facts(order: Order, data: str, view: str) -> dict[str, Any]:
+def order_facts(order: Order, data: str, view: str, balance: str | None) -> dict[str, Any]:
     return {
         "data": data,
         "view": view,
         "seed": order.tape.seed,
         "shuffle": order.shuffle,
+        "balance": balance,
         "drop_last": order.drop_last,
         "global_batch": order.global_batch,
     }

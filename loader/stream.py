@@ -1,5 +1,6 @@
 """One rank's batches, made ahead of the caller: windows are fetched, then their steps are built."""
 
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from tarfold.loader.fetch import Reader
 from tarfold.loader.order import Order
 from tarfold.loader.prefetch import ahead, thread_pools
 from tarfold.loader.raw import RawSamples
+from tarfold.loader.stats import TRANSFER, Spent
 from tarfold.loader.view import Rows
 
 #: Tasks under way. Decoding is shared out by sample, so a few keep many threads busy.
@@ -27,6 +29,8 @@ class Stream:
     rank: int
     batch_size: int
     threads: int
+    #: Those that run transforms. Each keeps a thread waiting.
+    processes: int
     #: The last stage, such as the transfer to a device.
     finish: Callable[[Batch], Batch] | None
 
@@ -34,13 +38,16 @@ class Stream:
         """An error in any stage is raised here, in its turn. Closing this stops every thread."""
         keep_freed_arrays()
         on = bool(self.threads)
-        depth = min(max(self.threads, _LEAST_AHEAD), _MOST_AHEAD) * on
+        depth = max(min(self.threads, _MOST_AHEAD), _LEAST_AHEAD) * on
+        if self.batcher.batch_transform:
+            depth += self.processes * on
+        threads = self.threads + self.processes * on
         size = self.batcher.steps_per_task(self.batch_size, self.order.tape.sample_bytes)
         with thread_pools(
             read=self.reader.store.concurrency * on,
             fetch=on,
-            decode=self.threads,
-            build=min(self.threads, depth),
+            decode=threads,
+            build=min(threads, depth),
         ) as (read, fetch, decode, build):
             windows = (
                 (epoch, window, skipped, fetch.submit(self._fetch, epoch, window, read))
@@ -61,7 +68,7 @@ class Stream:
     def _columns(self) -> range:
         return range(self.rank * self.batch_size, (self.rank + 1) * self.batch_size)
 
-    def _fetch(self, epoch: int, window: range, pool: Executor) -> RawSamples:
+    def _fetch(self, epoch: int, window: range, pool: Executor) -> tuple[RawSamples, float]:
         features = [form.feature for form in self.batcher.forms.values() if form.feature]
 
         def fetch(steps: range) -> RawSamples:
@@ -72,24 +79,24 @@ class Stream:
         if is_last and self.order.shuffle and isinstance(self.reader.store, CachedStore):
             # The samples that sit out, so that one epoch leaves the cache complete.
             fetch(range(window.stop, window.stop + 1))
-        return fetch(window)
+        return fetch(window), time.perf_counter()
 
     def _build(
-        self, epoch: int, steps: range, raw: Future[RawSamples], skipped: int, pool: Executor
+        self,
+        epoch: int,
+        steps: range,
+        fetched: Future[tuple[RawSamples, float]],
+        skipped: int,
+        pool: Executor,
     ) -> list[Built]:
         """`skipped` steps of the window come before these."""
         start, places = skipped * self.batch_size, self.order.places(steps, self._columns)
-        task = Task(
-            raw.result(),
-            start,
-            start + places.size,
-            epoch,
-            steps,
-            self.rank,
-            places,
-            len(self.view),
-        )
-        batches = self.batcher.build(task, pool)
-        if self.finish is None:
-            return batches
-        return [built._replace(batch=self.finish(built.batch)) for built in batches]
+        raw, fetched_at = fetched.result()
+        spent, stop = Spent(fetched_at), start + places.size
+        task = Task(raw, start, stop, epoch, steps, self.rank, places, len(self.view), spent)
+        with spent.decoding():
+            batches = self.batcher.build(task, pool)
+            if self.finish is None:
+                return batches
+            with spent.on(TRANSFER):
+                return [built._replace(batch=self.finish(built.batch)) for built in batches]

@@ -9,6 +9,7 @@ import pyarrow as pa
 from tarfold.loader.fetch import Reader
 from tarfold.loader.view import View
 from tarfold.shards.errors import UsageError, explain
+from tarfold.shards.hashing import Ints
 from tarfold.shards.index import feature_column, index_schema, read_index_table
 from tarfold.shards.runs import spans
 from tarfold.shards.schema import FOLD, INDEX, LABEL, SOURCE
@@ -32,9 +33,26 @@ def read_table(reader: Reader, view: View, columns: Sequence[str] | None) -> pa.
                     fix="a Loader or ds[i] for images, arrays and other large features",
                 )
             )
-    names = list(dict.fromkeys(["label", *(stored[name] for name in wanted if name in stored)]))
-    rows, shard_of_row = spans(view.starts, view.counts), np.repeat(view.shards, view.counts)
-    shards = np.unique(view.shards)
+    table = read_columns(reader, view, [stored[name] for name in wanted if name in stored])
+
+    def column(name: str) -> pa.Array:
+        if name == INDEX:
+            return pa.array(spans(view.starts, view.counts))
+        if name == FOLD:
+            return pa.array(_by_shard(view, [shard.fold for shard in manifest.shards]))
+        if name == SOURCE:
+            files = pa.array([source.name for source in manifest.sources], pa.large_string())
+            return files.take(_sources(reader, view, table))
+        values = table[stored[name]]
+        return values.cast(pa.int64()) if name == LABEL and values.type == pa.int32() else values
+
+    return pa.table([column(name) for name in wanted], names=wanted)
+
+
+def read_columns(reader: Reader, view: View, names: Sequence[str]) -> pa.Table:
+    """By their names in the index."""
+    manifest, shards = reader.manifest, np.unique(view.shards)
+    names = list(dict.fromkeys(["label", *names]))
     with ThreadPoolExecutor(reader.store.concurrency) as pool:
         tables = pool.map(
             lambda n: read_index_table(reader.store, manifest, manifest.shards[n], names), shards
@@ -42,22 +60,22 @@ def read_table(reader: Reader, view: View, columns: Sequence[str] | None) -> pa.
         table = pa.concat_tables([index_schema(manifest).empty_table().select(names), *tables])
     sizes = np.diff(reader.edges)[shards]
     bases = np.cumsum(sizes) - sizes - reader.edges[shards]
-    picks = rows + bases[np.searchsorted(shards, shard_of_row)]
-    if not np.array_equal(picks, np.arange(len(table))):
-        table = table.take(picks)
+    picks = spans(view.starts + bases[np.searchsorted(shards, view.shards)], view.counts)
+    return table if np.array_equal(picks, np.arange(len(table))) else table.take(picks)
 
-    def column(name: str) -> pa.Array:
-        if name == INDEX:
-            return pa.array(rows)
-        if name == FOLD:
-            return pa.array(np.array([shard.fold for shard in manifest.shards])[shard_of_row])
-        if name == SOURCE:
-            files = pa.array([source.name for source in manifest.sources], pa.large_string())
-            return files.take(
-                table["source"].to_numpy()
-                + np.array(reader.source.source_shifts, np.int64)[shard_of_row]
-            )
-        values = table[stored[name]]
-        return values.cast(pa.int64()) if name == LABEL and values.type == pa.int32() else values
 
-    return pa.table([column(name) for name in wanted], names=wanted)
+def source_order(reader: Reader, view: View) -> Ints:
+    """The view's positions by file and record, with each sample once."""
+    table = read_columns(reader, view, ["source", "record"])
+    _, once = np.unique(spans(view.starts, view.counts), return_index=True)
+    order = np.lexsort((table["record"].to_numpy()[once], _sources(reader, view, table)[once]))
+    return once[order]
+
+
+def _sources(reader: Reader, view: View, table: pa.Table) -> Ints:
+    sources: Ints = table["source"].to_numpy() + _by_shard(view, reader.source.source_shifts)
+    return sources
+
+
+def _by_shard(view: View, values: Sequence[int]) -> Ints:
+    return np.repeat(np.array(values, np.int64)[view.shards], view.counts)

@@ -1,9 +1,10 @@
 """The adapter to PyTorch/XLA, and the only module that imports it."""
 
+from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from tarfold.shards.errors import DataError, MissingExtraError, UsageError, explain, needs_extra
 
@@ -16,6 +17,7 @@ with needs_extra("xla"):
 try:
     import torch_xla
     import torch_xla.core.xla_model as xm
+    import torch_xla.distributed.spmd as xs
     import torch_xla.runtime as xr
 except (ImportError, OSError) as error:
     raise MissingExtraError(
@@ -40,7 +42,8 @@ class DeviceLoader:
     ...     optimizer.step()
 
     It ends XLA's step after each batch, so the loop needs no `torch_xla.sync()`. Text stays on the
-    host. `device` is by default that of the replica that iterates.
+    host. `device` is by default that of the replica that iterates. Under SPMD, every tensor is
+    sharded on its batch axis.
     """
 
     def __init__(self, loader: Loader, device: torch.device | str | None = None) -> None:
@@ -60,15 +63,8 @@ class DeviceLoader:
 
     def __iter__(self) -> Iterator[Batch]:
         # The device is read here: in the loader's threads, XLA would name the first replica's.
-        transfer = _Transfer(self.device)
-        if xr.is_spmd() and xr.process_count() > 1:
-            raise UsageError(
-                explain(
-                    "DeviceLoader does not shard batches, so SPMD would use one host's alone",
-                    fix="start one process per device with torch_xla.launch",
-                )
-            )
-        return _marking_steps(self._loader._iterate(transfer))
+        transfer = _Transfer(self.device, _Sharding.of(self._loader) if xr.is_spmd() else None)
+        return _marking_steps(self._loader._iterate(transfer), transfer)
 
     def set_epoch(self, epoch: int) -> None:
         self._loader.set_epoch(epoch)
@@ -79,25 +75,95 @@ class DeviceLoader:
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         self._loader.load_state_dict(saved)
 
+    def stats(self) -> dict[str, Any]:
+        return self._loader.stats()
 
-def _marking_steps(batches: Generator[Batch, None, None]) -> Iterator[Batch]:
+
+def _marking_steps(batches: Generator[Batch, None, None], transfer: "_Transfer") -> Iterator[Batch]:
     with closing(batches):
         torch_xla.sync()  # keeps the model's set-up out of the first step's graph
         for batch in batches:
-            yield batch
+            yield transfer.arrive(batch)
             torch_xla.sync()
+
+
+@dataclass(frozen=True)
+class _Sharding:
+    mesh: Any = field(compare=False)
+    axis: str
+    #: Whether a host gives only its own devices' share.
+    is_over_all: bool
+
+    @classmethod
+    def of(cls, loader: Loader) -> "_Sharding":
+        """Over the global mesh's "data" axis on one host, and otherwise over all devices."""
+        hosts, devices = xr.process_count(), xr.global_runtime_device_count()
+        if hosts > 1 and loader._own_ranks() != (xr.process_index(), hosts):
+            raise UsageError(
+                explain(
+                    f"under SPMD, each of the {hosts} hosts must load its own share",
+                    fix="leave out rank and world_size",
+                )
+            )
+        mesh = xs.get_global_mesh()
+        if hosts > 1 or mesh is None or "data" not in (mesh.axis_names or ()):
+            mesh = xs.Mesh(list(range(devices)), (devices,), ("data",))
+        ways, size = mesh.shape()["data"], loader._batch_size * hosts
+        if size % ways:
+            raise UsageError(
+                explain(
+                    f"a global batch of {size} does not divide among {ways} devices",
+                    fix=f"a batch_size that is a multiple of {ways // hosts}",
+                )
+            )
+        return cls(mesh, "data", ways == devices)
+
+    def axes(self, count: int) -> tuple[str | None, ...]:
+        return (self.axis, *[None] * (count - 1))
+
+
+class _ChannelsLast(NamedTuple):
+    images: torch.Tensor
 
 
 @dataclass(frozen=True)
 class _Transfer:
     device: torch.device
+    sharding: _Sharding | None
 
     def __call__(self, batch: Batch) -> Batch:
-        moved: Batch = xm.send_cpu_data_to_device(
-            {key: _signed(key, value) for key, value in batch.items() if not _is_text(value)},
-            self.device,
-        )
-        return {key: moved.get(key, value) for key, value in batch.items()}
+        # Images go as they lie in memory. torch_xla would first transpose them on the host.
+        turned = {key for key, value in batch.items() if _is_channels_last(value)}
+        # A spec fits one number of axes, and tensors with another would silently be replicated.
+        groups: dict[int, Batch] = defaultdict(dict)
+        for key, value in batch.items():
+            if not _is_text(value):
+                axes = value.ndim if self.sharding and isinstance(value, torch.Tensor) else 0
+                groups[axes][key] = _signed(key, value.movedim(-3, -1) if key in turned else value)
+        moved = dict(batch)
+        for axes, group in groups.items():
+            moved.update(xm.send_cpu_data_to_device(group, self.device, self._spec(axes)))
+        return moved | {key: _ChannelsLast(moved[key]) for key in turned}
+
+    def arrive(self, batch: Batch) -> Batch:
+        """In the caller's thread: an operation made ahead would land in an earlier step's graph."""
+        for key, value in batch.items():
+            if isinstance(value, _ChannelsLast):
+                batch[key] = images = value.images.movedim(-1, -3)
+                if self.sharding:
+                    xs.mark_sharding(images, self.sharding.mesh, self.sharding.axes(images.ndim))
+        return batch
+
+    def _spec(self, axes: int) -> Any:
+        if not (axes and (sharding := self.sharding)):
+            return None
+        return xs.ShardingSpec(sharding.mesh, sharding.axes(axes), minibatch=sharding.is_over_all)
+
+
+def _is_channels_last(value: Any) -> bool:
+    if not isinstance(value, torch.Tensor) or value.ndim < 4 or value.is_contiguous():
+        return False
+    return value.movedim(-3, -1).is_contiguous()
 
 
 def _is_text(value: Any) -> bool:

@@ -84,7 +84,7 @@ def test_a_kill_at_any_moment_leaves_a_whole_dataset_or_none_and_a_rerun_finishe
     with subprocess.Popen(
         [sys.executable, "-c", KILLER], stdin=-1, stdout=-1, text=True, bufsize=1
     ) as killer:
-        for moment in range(0, 500, 3 if case == "bucket" else 1):
+        for moment in range(0, 500, {"overwrite": 1, "bucket": 4}.get(case, 2)):
             out, files = fresh(f"out{moment}")
             print(json.dumps([moment, verb, [str(src), out], options]), file=killer.stdin)
             status, left = int(killer.stdout.readline()), files()

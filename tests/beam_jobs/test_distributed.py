@@ -1,4 +1,4 @@
-"""The route for many machines: on Dask's worker processes, in a user's pipeline, and for Dataflow."""
+"""The route for many machines: on Dask's processes, in a user's pipeline, and for Dataflow."""
 
 import subprocess
 import sys
@@ -61,21 +61,22 @@ def dask_setup(worker):
 """
     )
     code = """
-        import dask, distributed, distributed.utils
+        import functools, distributed, distributed.utils
         from tarfold.beam_jobs import TarfoldError, convert
 
         distributed.utils._get_ip = lambda *args, **options: "127.0.0.1"
-        dask.config.set({"distributed.scheduler.default-task-retries": 3})
+        distributed.Client.compute = functools.partialmethod(distributed.Client.compute, retries=3)
         source, out, preload = sys.argv[1:]
         with distributed.LocalCluster(
             n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None,
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             preload=[preload], silence_logs=60,
         ) as cluster:
-            options = {"runner": "DaskRunner", "beam_options": [f"--dask_client_address={cluster.scheduler_address}"]}
-            same = {"id": "n", "shard_size": "50kB", **options}
+            flags = [f"--dask_client_address={cluster.scheduler_address}"]
+            same = {"id": "n", "shard_size": "50kB", "runner": "DaskRunner", "beam_options": flags}
             convert(source, out + "/plain", label="label", **same)
-            convert(source, out + "/mapped", label="label", map=lambda r: r | {"x": r["x"] * 2}, **same)
+            double = lambda record: record | {"x": record["x"] * 2}
+            convert(source, out + "/mapped", label="label", map=double, **same)
             try:
                 convert(source, out + "/wrong", label="nope", **same)
             except TarfoldError as error:
@@ -116,7 +117,7 @@ def test_a_failed_job_is_taken_up_again_without_its_finished_shards(source, tmp_
         return write(relay, delivery)
 
     monkeypatch.setattr(Relay, "write", failing)
-    with pytest.raises(StorageError, match="^the bucket is gone$"):
+    with pytest.raises(StorageError, match=r"^the bucket is gone$"):
         convert(source, tmp_path / "out", runner="FnApiRunner", **OPTIONS)
     written.append(-1)
     convert(source, tmp_path / "out", runner="FnApiRunner", **OPTIONS)
@@ -196,8 +197,10 @@ def test_the_dataflow_job_graph_builds_and_ships_tarfold(
 ):
     from apache_beam.runners.dataflow.internal import apiclient
 
-    jobs, make_job = [], apiclient.Job
-    monkeypatch.setattr(apiclient, "Job", lambda *args: jobs.append(make_job(*args)) or jobs[-1])
+    jobs, make = [], apiclient.Job.__init__
+    monkeypatch.setattr(
+        apiclient.Job, "__init__", lambda *args: jobs.append(args[0]) or make(*args)
+    )
     # Beam's own look at the temporary bucket, with its own client.
     monkeypatch.setattr("apache_beam.io.gcp.gcsio.GcsIO", None)
     flags = ["--runner=DataflowRunner", "--", *DATAFLOW, "--no_auth", "--dry_run=true"]
@@ -217,7 +220,7 @@ def test_the_dataflow_job_graph_builds_and_ships_tarfold(
         d.role_payload for env in parts.environments.values() for d in env.dependencies
     )
     assert b"tarfold-0.1.0-py3-none-any.whl" in staged
-    assert job.proto.project_id == "my-project"
+    assert job.google_cloud_options.project == "my-project"
 
 
 def test_the_shipped_wheel_installs_and_converts_by_itself(source, tmp_path):
@@ -238,7 +241,7 @@ def test_the_shipped_wheel_installs_and_converts_by_itself(source, tmp_path):
     assert all(name in needs for name in ("pyarrow==", "obstore", "braceexpand", "protobuf"))
     assert not any(name in needs for name in ("torch", "beam"))
     code = """
-        sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in repr(finder).lower()]
+        sys.meta_path[:] = [one for one in sys.meta_path if "editable" not in repr(one).lower()]
         from tarfold.beam_jobs.importing import skip_beams_extras
         skip_beams_extras()
         from tarfold.beam_jobs import convert, distributed

@@ -113,7 +113,8 @@ def test_under_a_quota_the_whole_is_refused_at_once_and_each_part_fits(tmp_path)
         from tarfold.cli.main import main
         root = sys.argv[1]
         def run(name, *flags):
-            status = main(["convert", f"{root}/in", "-o", f"{root}/small/out", "--shard-size=300kB", *flags])
+            places = [f"{root}/in", "-o", f"{root}/small/out"]
+            status = main(["convert", *places, "--shard-size=300kB", *flags])
             print("status", status, file=sys.stderr)
             if not status:
                 shutil.move(f"{root}/small/out", f"{root}/published/{name}")

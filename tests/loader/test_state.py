@@ -24,7 +24,7 @@ def augment(sample, rng):
 def global_batches(view, world, state, epochs=2, **options):
     ranks = []
     for rank in range(world):
-        loader = Loader(view, 6 // world, True, rank=rank, world_size=world, **options)
+        loader = Loader(view, 6 // world, rank=rank, world_size=world, **options)
         loader.load_state_dict(state)
         ranks.append([batch for _ in range(state["epoch"], epochs) for batch in loader])
     steps = zip(*ranks, strict=True)
@@ -32,11 +32,17 @@ def global_batches(view, world, state, epochs=2, **options):
 
 
 @pytest.mark.parametrize(
-    "options", [{"transform": augment}, {"persistent": True, "drop_last": False}]
+    "options",
+    [
+        {"shuffle": True, "transform": augment},
+        {"shuffle": True, "persistent": True, "drop_last": False},
+        {"shuffle": "full", "drop_last": False},
+        {"balance": range(10)},
+    ],
 )
 def test_any_step_resumes_on_any_world_size(ds, options):
-    view = ds.folds([0, 3])
-    loader, batches = Loader(view, 6, True, **options), []
+    view = ds.folds([0, 3]).select(range(399, -1, -1))
+    loader, batches = Loader(view, 6, **options), []
     states = [loader.state_dict()]
     for _ in range(2):
         for batch in loader:
@@ -84,6 +90,9 @@ def test_a_state_of_another_order_is_refused_with_the_reason(ds, make):
     for reason, loader in others.items():
         with pytest.raises(UsageError, match=f"cannot resume from this state: {reason}"):
             loader.load_state_dict(state)
+    with pytest.raises(UsageError, match="balance differs"):
+        balanced = Loader(ds, 10, balance="classes").state_dict()
+        Loader(ds, 10, balance=range(10)).load_state_dict(balanced)
     unlaunched = Loader(ds.folds([0]), 5, True)
     unlaunched.load_state_dict(state)
     with pytest.raises(UsageError, match=r"global batch.*\n.*10 in the state, 5 in this loader"):

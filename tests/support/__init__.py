@@ -20,6 +20,7 @@ from tarfold.beam_jobs import convert
 from tarfold.convert.protos import SequenceExample
 from tarfold.convert.tfrecord import frame
 from tarfold.loader import Dataset
+from tarfold.loader.table import source_order
 
 
 @dataclass
@@ -89,15 +90,7 @@ def make_dataset(folder, records, decode=True, **options):
 
 def in_source_order(ds):
     """A view in the order of the files and their records."""
-    from tarfold.shards.index import read_index_table
-
-    reader = ds._reader
-    tables = [
-        read_index_table(reader.store, reader.manifest, s, ["source", "record"])
-        for s in reader.manifest.shards
-    ]
-    places = [place for t in tables for place in zip(*t.to_pydict().values(), strict=True)]
-    return ds.select(sorted(range(len(ds)), key=places.__getitem__))
+    return ds.select(source_order(ds._reader, ds._view))
 
 
 def own_features(sample):

@@ -1,4 +1,4 @@
-"""Writing a command's result to a file."""
+"""Writing a result to a file."""
 
 import os
 from collections.abc import Iterator

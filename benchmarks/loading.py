@@ -1,0 +1,109 @@
+"""All loaders of a workload take turns in one run, after a check that their tensors agree."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from statistics import median
+
+from benchmarks.chart import draw
+from benchmarks.figures import against, print_table, rounded, spread
+from benchmarks.measure import Contender, Turn
+from benchmarks.systems import CEILING, TF_DATA, WEBDATASET, systems
+from benchmarks.workloads import WEBDATASET_TARGET, WORKLOADS, Workload
+
+Results = dict[str, dict[str, list[Turn]]]
+
+
+def install_peers(folder: Path) -> Path:
+    """Returns their Python."""
+    uv, python = Path(sys.executable).with_name("uv"), folder / "bin/python"
+    if not (folder / "installed").exists():
+        subprocess.run(
+            [uv, "venv", "--quiet", "--clear", "--python", sys.executable, folder], check=True
+        )
+        install = ["pip", "install", "--quiet", "--compile-bytecode", "--python", str(python)]
+        # DALI's source package would fetch a wheel from elsewhere.
+        install += ["--only-binary=nvidia-dali-cuda120", "-r", "benchmarks/peers.txt"]
+        subprocess.run([uv, *install, "--editable", ".[torch]"], check=True)
+        (folder / "installed").touch()
+    return python
+
+
+def compare(names: Sequence[str], root: Path, peers: Path, rounds: int, seconds: float) -> None:
+    for name in names:
+        turns = _measure(WORKLOADS[name], root, peers, rounds, seconds)
+        (root / f"{name}.json").write_text(json.dumps(turns))
+    results = {
+        name: {one: [Turn(*turn) for turn in turns] for one, turns in saved.items()}
+        for name in WORKLOADS
+        if (root / f"{name}.json").exists()
+        for saved in [json.loads((root / f"{name}.json").read_text())]
+    }
+    _print_tables(results)
+    rates = {
+        name: {one: [turn.rate for turn in turns] for one, turns in by_system.items()}
+        for name, by_system in results.items()
+    }
+    draw(rates, root / "speed.svg")
+
+
+def _measure(
+    workload: Workload, root: Path, peers: Path, rounds: int, seconds: float
+) -> dict[str, list[Turn]]:
+    with ExitStack() as stack:
+        contenders = []
+        for system in systems(workload):
+            contender = Contender(
+                peers if system.is_peer else sys.executable, workload, system, root
+            )
+            contenders.append(stack.enter_context(closing(contender)))
+            if not (system.is_ceiling or contender.delivery.agrees_with(contenders[0].delivery)):
+                raise SystemExit(f"{system.name} and tarfold deliver different tensors")
+        turns = [[one.turn(seconds) for one in contenders] for _ in range(rounds)]
+    best: dict[str, list[Turn]] = {}
+    for contender, own in zip(contenders, zip(*turns, strict=True), strict=True):
+        system = contender.system
+        print(system.name, system.options, spread([turn.rate for turn in own]), file=sys.stderr)
+        if system.name not in best or _rate(own) > _rate(best[system.name]):
+            best[system.name] = list(own)
+    return best
+
+
+def _rate(turns: Sequence[Turn]) -> float:
+    return median(turn.rate for turn in turns)
+
+
+def _print_tables(results: Results) -> None:
+    names = dict.fromkeys(name for by_system in results.values() for name in by_system)
+    ordered = sorted(names, key=lambda name: name.endswith("alone"))
+    columns = list(results.values())
+    print_table(
+        ["Samples per second", *results],
+        (
+            [name, *(spread([t.rate for t in one[name]]) if name in one else "" for one in columns)]
+            for name in ordered
+        ),
+    )
+
+    def ratios(peer: str) -> list[str]:
+        cells = []
+        for name, one in results.items():
+            ratio = _rate(one["tarfold"]) / _rate(one[peer]) if peer in one else None
+            target = {TF_DATA: WORKLOADS[name].target, WEBDATASET: WEBDATASET_TARGET}.get(peer)
+            cells.append(
+                against(ratio, target) if ratio and target else f"{ratio:.2f}x" if ratio else ""
+            )
+        return [peer, *cells]
+
+    print_table(["tarfold against", *results], map(ratios, (TF_DATA, WEBDATASET, CEILING)))
+
+    def cpu(turns: list[Turn] | None) -> str:
+        return rounded(1e6 * median(turn.cpu_seconds for turn in turns)) if turns else ""
+
+    print_table(
+        ["CPU microseconds per sample", *results],
+        ([name, *(cpu(one.get(name)) for one in columns)] for name in ordered),
+    )

@@ -1,0 +1,48 @@
+"""`tarfold bench`: how fast a dataset loads on this machine, and what limits that."""
+
+import argparse
+import time
+
+from tarfold.cli.text import printable
+from tarfold.shards.errors import UsageError, needs_extra
+from tarfold.shards.schema import varies
+
+with needs_extra("torch"):
+    from tarfold.loader import Dataset, Loader
+
+_COMMON_SIZE = (224, 224)
+
+
+def run(args: argparse.Namespace) -> None:
+    if not args.seconds > 0:
+        raise UsageError(f"--seconds must be above 0, not {args.seconds}")
+    ds = Dataset(args.dataset, cache=args.cache)
+    size = args.image_size
+    images = [one for name, one in ds.features.items() if name in (args.only or ds.features)]
+    if not size and any(one.content == "image" and varies(one.shape) for one in images):
+        size = _COMMON_SIZE
+    loader = Loader(
+        ds,
+        args.batch_size,
+        shuffle=True,
+        features=args.only,
+        image_size=size,
+        rank=0,
+        world_size=1,
+        drop_last=len(ds) >= args.batch_size,
+        threads=args.threads,
+    )
+    deadline = time.perf_counter() + args.seconds
+    for _ in loader:
+        if time.perf_counter() > deadline:
+            break
+    stats = loader.stats()
+    resized = f", images resized to {size[0]}x{size[1]}" if size else ""
+    print(f"{printable(args.dataset)}, shuffled, in batches of {args.batch_size}{resized}\n")
+    print(
+        f"{stats['samples_per_second']:,.0f} samples per second "
+        f"({stats['samples']:,} in {stats['seconds']:.2f} s)\n"
+    )
+    for stage in ("storage", "decoding"):
+        print(f"{stage:<9}{stats['waited_for'][stage] / stats['waited']:>5.0%} of the wait")
+    print(f"\nThe limit is {stats['limit']}. For more, {stats['advice']}.")

@@ -1,0 +1,104 @@
+"""How long the caller waited for batches, and for which stage."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+STORAGE, DECODING, TRANSFORM, TRANSFER = STAGES = "storage", "decoding", "transform", "transfer"
+#: Below this share of the time spent waiting, the training step sets the pace.
+_KEEPS_UP = 0.05
+
+
+@dataclass
+class Spent:
+    """The seconds that went into some batches, summed over threads."""
+
+    #: When their bytes had been read and checked.
+    fetched_at: float
+    _parts: list[tuple[str, float]] = field(default_factory=list)
+
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        """In CPU time, so that a transform that holds the GIL is not taken for slow decoding."""
+        start = time.thread_time()
+        yield
+        self._parts.append((DECODING, time.thread_time() - start))
+
+    @contextmanager
+    def on(self, stage: str) -> Iterator[None]:
+        """Inside `decoding`: a stage that may also wait for things."""
+        start, cpu = time.perf_counter(), time.thread_time()
+        yield
+        self._parts += (stage, time.perf_counter() - start), (DECODING, cpu - time.thread_time())
+
+    def add_to(self, seconds: dict[str, float]) -> None:
+        while self._parts:
+            stage, amount = self._parts.pop()
+            seconds[stage] += amount
+
+
+class Meter:
+    """Of one pass."""
+
+    def __init__(self, threads: int, is_remote: bool) -> None:
+        self._threads, self._is_remote = threads, is_remote
+        self._busy = dict.fromkeys(STAGES, 0.0)
+        self._samples = 0
+        self._start = self._end = self._waited = self._for_storage = self._for_first = 0.0
+        self._window: float | None = None
+        self._is_late = False
+
+    def record(self, asked_at: float, spent: Spent, samples: int) -> None:
+        self._end = time.perf_counter()
+        wait, delay = self._end - asked_at, max(spent.fetched_at - asked_at, 0)
+        if self._window is None:
+            self._start, self._for_first = asked_at, wait
+        elif spent.fetched_at != self._window:
+            # It was read while the last window was decoded. If it is late, storage sets the pace,
+            # and faster decoding would gain nothing.
+            self._is_late = delay > 0 and self._threads > 0
+        self._window = spent.fetched_at
+        self._for_storage += wait if self._is_late else delay
+        self._waited += wait
+        self._samples += samples
+        spent.add_to(self._busy)
+
+    def summary(self) -> dict[str, Any]:
+        seconds = self._end - self._start
+        busy = {stage: max(amount, 0) for stage, amount in self._busy.items()}
+        share = (self._waited - self._for_storage) / (sum(busy.values()) or 1)
+        stages = {stage: amount * share for stage, amount in busy.items()}
+        stages[STORAGE] = self._for_storage
+        waited_share = self._waited / seconds if seconds else 0.0
+        limit = max(STAGES, key=stages.__getitem__) if waited_share > _KEEPS_UP else None
+        return {
+            "samples": self._samples,
+            "seconds": seconds,
+            "samples_per_second": self._samples / seconds if seconds else 0.0,
+            "waited": self._waited,
+            "waited_share": waited_share,
+            "waited_for": stages,
+            "limit": limit,
+            "advice": self._advice(limit) if self._samples else "no batch has been taken yet",
+        }
+
+    def _advice(self, limit: str | None) -> str:
+        if limit is None:
+            return "the loader keeps up: the training step sets the pace"
+        fewer = "features=[...] to leave out what is not used"
+        advice = {
+            STORAGE: "Dataset(url, cache='memory') or a cache folder, a bucket in this region"
+            if self._is_remote
+            else "a faster disk, Dataset(url, cache='memory') for a network one",
+            DECODING: f"a smaller image_size, more CPUs and threads= (now {self._threads})",
+            TRANSFORM: "processes=N if the transform is Python code, a batch_transform in place "
+            "of one per sample, or doing that work on the device",
+            TRANSFER: "converting images to float on the device",
+        }[limit]
+        if limit != TRANSFORM:
+            advice += f", or {fewer}"
+        if self._for_first > self._waited / 2:
+            advice += "; persistent=True hides the wait for an epoch's first batch"
+        return f"try {advice}"
