@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from unittest.mock import patch
 
 #: Beam imports its connectors if they are installed, and does without otherwise.
 _UNUSED = (
@@ -27,7 +28,7 @@ def skip_beams_extras() -> None:
 
 @contextmanager
 def quiet_beam() -> Iterator[None]:
-    """Hide Beam's remarks on parts that are not used, and leave the root logger as it was."""
+    """Import Beam without its remarks on unused parts, and leave the root logger as it was."""
 
     def not_from_beam(record: logging.LogRecord) -> bool:
         return "apache_beam" not in record.pathname
@@ -37,7 +38,11 @@ def quiet_beam() -> Iterator[None]:
     root.addFilter(not_from_beam)
     beam.setLevel(logging.ERROR)
     try:
-        yield
+        from apache_beam.utils import interactive_utils
+
+        # In a notebook, Beam would load its interactive tools, which fail beside pandas 3.
+        with patch.object(interactive_utils, "is_in_ipython", return_value=False):
+            yield
     finally:
         root.removeFilter(not_from_beam)
         root.handlers[:] = handlers

@@ -69,7 +69,7 @@ def _run_here(task: Task, output: Output, function: MapFunction | None, progress
         run = LocalRun(task, output, function, progress, workers)
         run.prepare()
         # Beam takes over a second to import, so mistakes in the command are reported before that.
-        with quiet_beam(), needs_extra("convert"):
+        with needs_extra("convert"), quiet_beam():
             from tarfold.beam_jobs.local import run_locally
 
             # Beam shares the work out once. With spare threads, an idle process still finds some.
@@ -78,7 +78,7 @@ def _run_here(task: Task, output: Output, function: MapFunction | None, progress
 
 
 def _pipeline_options(runner: str, flags: Sequence[str], places: Sequence[str]) -> Any:
-    with quiet_beam(), needs_extra("convert"):
+    with needs_extra("convert"), quiet_beam():
         from apache_beam.options.pipeline_options import PipelineOptions
         from apache_beam.runners.runner import create_runner
 

@@ -1,6 +1,8 @@
 """`tarfold convert` and `tarfold reshard`."""
 
 import argparse
+import atexit
+import gc
 
 from tarfold.shards.errors import needs_extra
 
@@ -20,6 +22,7 @@ def run(args: argparse.Namespace) -> None:
     }
     if args.runner is None:
         skip_beams_extras()
+    atexit.register(gc.freeze)  # collecting Beam's modules would delay the exit
     with ConsoleProgress() as progress:
         manifest = run_conversion(args.command, args.sources, args.output, given, progress)
     print(summary(manifest, args.output) if manifest else "The job was built, and not run.")

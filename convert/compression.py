@@ -8,6 +8,7 @@ import zlib
 from typing import Any, BinaryIO
 
 import pyarrow as pa
+from zlib_ng import zlib_ng
 
 from tarfold.shards.errors import DataError, explain
 
@@ -52,7 +53,7 @@ class Inflater:
                 self._input = self._input.lstrip(b"\0")
                 if not self._input:
                     continue
-                self._member = zlib.decompressobj(_WINDOW_BITS[self._compression])
+                self._member = zlib_ng.decompressobj(_WINDOW_BITS[self._compression])
             if piece := self._inflate():
                 self.produced += len(piece)
                 if self.produced > max(RATIO_APPLIES_FROM, MAX_RATIO * self.consumed):
@@ -68,7 +69,7 @@ class Inflater:
         before = self._member.copy()
         try:
             piece: bytes = self._member.decompress(self._input, _OUTPUT)
-        except zlib.error as error:
+        except zlib_ng.error as error:
             detail = str(error).rpartition(": ")[2]
             self.fault = f"the {self._compression.upper()} stream is damaged ({detail})"
             return _salvage(before, self._input)
@@ -96,7 +97,7 @@ def _salvage(member: Any, data: bytes) -> bytes:
     try:
         for at in range(len(data)):
             pieces.append(member.decompress(data[at : at + 1]))
-    except zlib.error:
+    except zlib_ng.error:
         pass
     return b"".join(pieces)
 

@@ -51,11 +51,12 @@ class Relay:
             yield
         except TarfoldError as error:
             with suppress(TarfoldError):
-                self._save("error", error)
+                self._save("error", (type(error), str(error)))
             raise
 
     def error(self) -> TarfoldError | None:
-        error: TarfoldError | None = load_note(self.output.work, f"{self.run}-error")
+        noted = load_note(self.output.work, f"{self.run}-error")
+        error: TarfoldError | None = noted and noted[0](noted[1])
         return error
 
     def warnings(self) -> tuple[str, ...]:

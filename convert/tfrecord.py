@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
-import google_crc32c
+from crc32c import crc32c
 
 from tarfold.convert.compression import Inflater, compression_of
 from tarfold.shards.errors import DataError, explain
@@ -26,7 +26,7 @@ _LIKELY_HEADER = re.compile(rb"(?=...[\x00-\x40]\0{4}(?!\0{4})....)", re.DOTALL)
 
 
 def masked_crc(data: bytes) -> int:
-    crc: int = google_crc32c.value(data)
+    crc = crc32c(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 

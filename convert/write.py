@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from itertools import repeat
 from typing import Any
 
-import google_crc32c
 import numpy as np
 import pyarrow as pa
 import xxhash
+from crc32c import crc32c
 
 from tarfold.convert.encode import Encoder, Member
 from tarfold.convert.extract import spill_offsets
@@ -63,7 +63,7 @@ def write_shard(
         index=File(
             plan.index_path,
             len(index),
-            google_crc32c.value(index),
+            crc32c(index),
             xxhash.xxh3_128_hexdigest(index),
         ),
     )
@@ -94,7 +94,7 @@ class _TarStream:
         ends = np.cumsum(tar.BLOCK + tar.padded(sizes))
         view, start, crcs = memoryview(data), 0, []
         for end in ends.tolist():
-            self.crc = google_crc32c.extend(self.crc, view[start:end])
+            self.crc = crc32c(view[start:end], self.crc)
             crcs.append(self.crc)
             start = end
         offsets = self.size + ends - tar.padded(sizes)
@@ -109,7 +109,7 @@ class _TarStream:
 
     def end(self) -> bytes:
         self.size += len(tar.END)
-        self.crc = google_crc32c.extend(self.crc, tar.END)
+        self.crc = crc32c(tar.END, self.crc)
         self.hasher.update(tar.END)
         return tar.END
 

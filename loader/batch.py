@@ -30,7 +30,7 @@ _T = TypeVar("_T")
 
 #: Samples per task of a decoding thread: enough to be worth a task, few enough to share out evenly.
 _CHUNK = 8
-_TASK_BYTES = 6 * 2**20
+_TASK_BYTES = 12 * 2**20
 # Keys of the generators, apart from those of the order.
 _SAMPLE_RNG, _BATCH_RNG, _CROP_RNG = 100, 101, 102
 

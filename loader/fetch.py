@@ -15,6 +15,7 @@ from tarfold.loader.raw import ALL_MEMBERS, Members, RawSamples
 from tarfold.shards.hashing import Ints
 from tarfold.shards.index import ShardIndex, feature_column, read_checked, read_index
 from tarfold.shards.join import Joined
+from tarfold.shards.machine import available_memory
 from tarfold.shards.runs import edges_of, spans
 from tarfold.shards.schema import Feature
 from tarfold.shards.tar import BLOCK
@@ -23,7 +24,8 @@ from tarfold.shards.tar import BLOCK
 _GAP_BYTES = 32_000
 #: Longer runs are split, so that they are read side by side.
 _RANGE_BYTES = 8 * 2**20
-_INDEX_CACHE_BYTES = 256 * 2**20
+#: Of the free memory. A host may have eight ranks, each with a few datasets.
+_INDEX_SHARE = 1 / 32
 
 
 class _Range(NamedTuple):
@@ -54,6 +56,7 @@ class Reader:
         self.edges = np.cumsum([0, *(shard.samples for shard in manifest.shards)])
         self._numbers = {feature.name: n for n, feature in enumerate(manifest.features)}
         self._indexes: dict[int, tuple[ShardIndex, int]] = {}
+        self._index_budget = available_memory() * _INDEX_SHARE
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reader, (self.source,)
@@ -112,7 +115,7 @@ class Reader:
         if loaded:
             self._indexes.update({shard: (index, index.nbytes) for shard, index in loaded.items()})
             entries = self._indexes.copy()
-            excess = sum(size for _, size in entries.values()) - _INDEX_CACHE_BYTES
+            excess = sum(size for _, size in entries.values()) - self._index_budget
             for shard, (_, size) in entries.items():
                 if excess > 0 and shard not in cached:
                     self._indexes.pop(shard, None)

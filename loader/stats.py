@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,21 +17,28 @@ class Spent:
 
     #: When their bytes had been read and checked.
     fetched_at: float
+    #: Only the stages' proportions count, so a few batches are enough. Reading a thread's CPU
+    #: clock often gets it switched out while it holds the GIL.
+    is_timed: bool
     _parts: list[tuple[str, float]] = field(default_factory=list)
 
-    @contextmanager
-    def decoding(self) -> Iterator[None]:
+    def decoding(self) -> AbstractContextManager[None]:
         """In CPU time, so that a transform that holds the GIL is not taken for slow decoding."""
-        start = time.thread_time()
-        yield
-        self._parts.append((DECODING, time.thread_time() - start))
+        return self._timing(DECODING) if self.is_timed else nullcontext()
+
+    def on(self, stage: str) -> AbstractContextManager[None]:
+        """Inside `decoding`: a stage that may also wait for things."""
+        return self._timing(stage) if self.is_timed else nullcontext()
 
     @contextmanager
-    def on(self, stage: str) -> Iterator[None]:
-        """Inside `decoding`: a stage that may also wait for things."""
+    def _timing(self, stage: str) -> Iterator[None]:
         start, cpu = time.perf_counter(), time.thread_time()
         yield
-        self._parts += (stage, time.perf_counter() - start), (DECODING, cpu - time.thread_time())
+        cpu = time.thread_time() - cpu
+        if stage == DECODING:
+            self._parts.append((DECODING, cpu))
+        else:
+            self._parts += (stage, time.perf_counter() - start), (DECODING, -cpu)
 
     def add_to(self, seconds: dict[str, float]) -> None:
         while self._parts:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain, count, repeat
 
 from tarfold.loader.batch import Batch, Batcher, Built, Task
 from tarfold.loader.buffers import keep_freed_arrays
@@ -18,6 +18,7 @@ from tarfold.loader.view import Rows
 
 #: Tasks under way. Decoding is shared out by sample, so a few keep many threads busy.
 _LEAST_AHEAD, _MOST_AHEAD = 3, 8
+_TIMED_EVERY = 8
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,12 @@ class Stream:
             )
 
             def submit_tasks() -> Iterator[Future[list[Built]]]:
+                numbers = count()
                 for epoch, window, skipped, raw in ahead(windows, on):
                     for at in range(skipped, len(window), size):
                         steps = window[at : at + size]
-                        yield build.submit(self._build, epoch, steps, raw, at, decode)
+                        is_timed = next(numbers) % _TIMED_EVERY == 0
+                        yield build.submit(self._build, epoch, steps, raw, at, is_timed, decode)
 
             yield from chain.from_iterable(map(Future.result, ahead(submit_tasks(), depth)))
 
@@ -87,12 +90,13 @@ class Stream:
         steps: range,
         fetched: Future[tuple[RawSamples, float]],
         skipped: int,
+        is_timed: bool,
         pool: Executor,
     ) -> list[Built]:
         """`skipped` steps of the window come before these."""
         start, places = skipped * self.batch_size, self.order.places(steps, self._columns)
         raw, fetched_at = fetched.result()
-        spent, stop = Spent(fetched_at), start + places.size
+        spent, stop = Spent(fetched_at, is_timed), start + places.size
         task = Task(raw, start, stop, epoch, steps, self.rank, places, len(self.view), spent)
         with spent.decoding():
             batches = self.batcher.build(task, pool)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tarfold.shards.errors import DataError, MissingExtraError, UsageError, explain, needs_extra
@@ -63,7 +63,7 @@ class DeviceLoader:
 
     def __iter__(self) -> Iterator[Batch]:
         # The device is read here: in the loader's threads, XLA would name the first replica's.
-        transfer = _Transfer(self.device, _Sharding.of(self._loader) if xr.is_spmd() else None)
+        transfer = _Transfer(self.device, _spmd_devices(self._loader) if xr.is_spmd() else 0)
         return _marking_steps(self._loader._iterate(transfer), transfer)
 
     def set_epoch(self, epoch: int) -> None:
@@ -87,39 +87,24 @@ def _marking_steps(batches: Generator[Batch, None, None], transfer: "_Transfer")
             torch_xla.sync()
 
 
-@dataclass(frozen=True)
-class _Sharding:
-    mesh: Any = field(compare=False)
-    axis: str
-    #: Whether a host gives only its own devices' share.
-    is_over_all: bool
-
-    @classmethod
-    def of(cls, loader: Loader) -> "_Sharding":
-        """Over the global mesh's "data" axis on one host, and otherwise over all devices."""
-        hosts, devices = xr.process_count(), xr.global_runtime_device_count()
-        if hosts > 1 and loader._own_ranks() != (xr.process_index(), hosts):
-            raise UsageError(
-                explain(
-                    f"under SPMD, each of the {hosts} hosts must load its own share",
-                    fix="leave out rank and world_size",
-                )
+def _spmd_devices(loader: Loader) -> int:
+    """How many share each global batch, once it is sure that they can."""
+    hosts, devices = xr.process_count(), int(xr.global_runtime_device_count())
+    if hosts > 1 and loader._own_ranks() != (xr.process_index(), hosts):
+        raise UsageError(
+            explain(
+                f"under SPMD, each of the {hosts} hosts must load its own share",
+                fix="leave out rank and world_size",
             )
-        mesh = xs.get_global_mesh()
-        if hosts > 1 or mesh is None or "data" not in (mesh.axis_names or ()):
-            mesh = xs.Mesh(list(range(devices)), (devices,), ("data",))
-        ways, size = mesh.shape()["data"], loader._batch_size * hosts
-        if size % ways:
-            raise UsageError(
-                explain(
-                    f"a global batch of {size} does not divide among {ways} devices",
-                    fix=f"a batch_size that is a multiple of {ways // hosts}",
-                )
+        )
+    if (size := loader._batch_size * hosts) % devices:
+        raise UsageError(
+            explain(
+                f"a global batch of {size} does not divide among {devices} devices",
+                fix=f"a batch_size that is a multiple of {devices // hosts}",
             )
-        return cls(mesh, "data", ways == devices)
-
-    def axes(self, count: int) -> tuple[str | None, ...]:
-        return (self.axis, *[None] * (count - 1))
+        )
+    return devices
 
 
 class _ChannelsLast(NamedTuple):
@@ -129,7 +114,8 @@ class _ChannelsLast(NamedTuple):
 @dataclass(frozen=True)
 class _Transfer:
     device: torch.device
-    sharding: _Sharding | None
+    #: 0 without SPMD.
+    shards: int
 
     def __call__(self, batch: Batch) -> Batch:
         # Images go as they lie in memory. torch_xla would first transpose them on the host.
@@ -138,7 +124,7 @@ class _Transfer:
         groups: dict[int, Batch] = defaultdict(dict)
         for key, value in batch.items():
             if not _is_text(value):
-                axes = value.ndim if self.sharding and isinstance(value, torch.Tensor) else 0
+                axes = value.ndim if self.shards and isinstance(value, torch.Tensor) else 0
                 groups[axes][key] = _signed(key, value.movedim(-3, -1) if key in turned else value)
         moved = dict(batch)
         for axes, group in groups.items():
@@ -150,14 +136,16 @@ class _Transfer:
         for key, value in batch.items():
             if isinstance(value, _ChannelsLast):
                 batch[key] = images = value.images.movedim(-1, -3)
-                if self.sharding:
-                    xs.mark_sharding(images, self.sharding.mesh, self.sharding.axes(images.ndim))
+                if spec := self._spec(images.ndim):
+                    xs.mark_sharding(images, spec.mesh, spec.partition_spec)
         return batch
 
     def _spec(self, axes: int) -> Any:
-        if not (axes and (sharding := self.sharding)):
+        if not (axes and self.shards):
             return None
-        return xs.ShardingSpec(sharding.mesh, sharding.axes(axes), minibatch=sharding.is_over_all)
+        mesh = xs.Mesh(list(range(self.shards)), (self.shards,), ("data",))
+        # With `minibatch`, a host gives only its own devices' share.
+        return xs.ShardingSpec(mesh, ("data", *[None] * (axes - 1)), minibatch=True)
 
 
 def _is_channels_last(value: Any) -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import google_crc32c
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from crc32c import crc32c
 from numpy.typing import NDArray
 
 from tarfold.shards.manifest import File, Manifest, Shard
@@ -156,7 +156,7 @@ def read_checked(
     """Read (start, stop, CRC at start, CRC at stop) ranges of a file, and compare the CRCs."""
     parts = store.read_ranges(file.path, [one[:2] for one in ranges], file.size)
     for at, (start, stop, before, after) in enumerate(ranges):
-        if google_crc32c.extend(before, memoryview(parts[at])) == after:
+        if crc32c(memoryview(parts[at]), before) == after:
             continue
         if origin := store.discard(file.path, start, stop):
             (parts[at],) = read_checked(origin, file, [ranges[at]])

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
-import google_crc32c
 import numpy as np
 import pyarrow as pa
 import xxhash
+from crc32c import crc32c
 
 from tarfold.shards.errors import DataError
 from tarfold.shards.index import JSON_MEMBER, ShardIndex, read_checked, read_index
@@ -87,7 +87,7 @@ def _check_bytes(store: Store, shard: Shard, index: ShardIndex) -> Iterator[int]
         # Member by member, since the loader may cut its reads at any of them.
         for member in range(run.start, run.stop):
             part = view[edges[member] - start : edges[member + 1] - start]
-            if google_crc32c.extend(crcs[member], part) != crcs[member + 1]:
+            if crc32c(part, crcs[member]) != crcs[member + 1]:
                 sample = int(np.searchsorted(index.first, member, "right")) - 1
                 raise damaged(
                     store.url(shard.tar.path),

@@ -1,6 +1,7 @@
 """tf.data at its best, and as a Kaggle notebook runs it beside PyTorch."""
 
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,10 @@ def _cropped(jpeg: Any) -> Any:
     return tf.io.decode_and_crop_jpeg(jpeg, window, channels=3)
 
 
+def _triple(x: Any, label: Any, ids: Any = None) -> tuple[Any, Any, Any]:
+    return x, label, ids
+
+
 def _records(folder: Path, **options: Any) -> Any:
     files = tf.data.Dataset.from_tensor_slices(sorted(map(str, folder.iterdir()))).shuffle(FILES)
     return tf.data.TFRecordDataset(files, **options).shuffle(SHUFFLE_BUFFER)
@@ -68,7 +73,7 @@ def best(workload: Workload, root: Path, reads: bool, calls: int) -> Epoch:
     options = tf.data.Options()
     options.autotune.enabled = not calls
     data = data.prefetch(auto).with_options(options)
-    return lambda: ((*batch, None)[:3] for batch in data)
+    return lambda: starmap(_triple, data)
 
 
 def as_on_kaggle(workload: Workload, root: Path) -> Epoch:
@@ -79,4 +84,4 @@ def as_on_kaggle(workload: Workload, root: Path) -> Epoch:
     folder = workload.data.folder(root, "gzip")
     data = _records(folder, compression_type="GZIP", num_parallel_reads=auto)
     data = data.map(partial(_parse, workload), auto).batch(workload.batch_size).prefetch(auto)
-    return lambda: ((*map(torch.tensor, batch), None)[:3] for batch in data.as_numpy_iterator())
+    return lambda: (_triple(*map(torch.tensor, batch)) for batch in data.as_numpy_iterator())

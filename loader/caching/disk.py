@@ -71,7 +71,7 @@ class DiskTier(Tier):
         try:
             self._count("taken", page.size)
             try:
-                is_kept = self._fits(0) and self._write(page, data)
+                is_kept = self.has_room(0) and self._write(page, data)
             finally:
                 if not is_kept:
                     self._count("freed", page.size)
@@ -175,7 +175,7 @@ class DiskTier(Tier):
         if self._evictable is None:
             others = (folder for folder in self._folders() if folder not in self._files)
             self._evictable = sorted(others, key=self._last_use, reverse=True)
-        for folder in reversed(self._evictable):
+        for folder in self._evictable[::-1]:
             path = f"{self._root}/{folder}"
             with suppress(FileNotFoundError):
                 if self._last_use(folder) < self._opened:

@@ -28,7 +28,7 @@ _SHARED: dict[Any, Session] = {}
 class RemoteStore(Store):
     """obstore needs no GIL while it downloads, so a busy training loop does not slow it."""
 
-    concurrency = 16
+    concurrency = 32
 
     def __init__(self, root: str, options: Mapping[str, Any]) -> None:
         self._root, self._options = root, dict(options)

@@ -172,7 +172,8 @@ def test_map_sees_each_sample_once_and_its_results_are_stored(source, first, tmp
 def test_a_faulty_map_is_an_error_that_names_the_record(source, tmp_path, function, error, message):
     with pytest.raises(error, match=message):
         convert(source, tmp_path / "out", map=function)
-    assert not (tmp_path / "out").exists()
+    # After a bug in the function, the scan is kept for the next try.
+    assert [path.name for path in tmp_path.glob("out/*")] == [".tarfold-work"] * (error is KeyError)
 
 
 def tar_bytes(members):

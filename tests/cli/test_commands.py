@@ -67,7 +67,7 @@ GOOD = tfrecord_bytes([{"class": n % 2, "id": f"a{n}"} for n in range(10)])
         (tfrecord_bytes([{}, {"a": None}]), [], 1, "no feature with a value"),
         (GOOD[:-9] + b"?" + GOOD[-8:], [], 1, r"in.tfrec: record 9 at byte \d+ is damaged"),
         (GOOD, ["-o", "in.tfrec/out"], 1, "cannot create the folder"),
-        (GOOD, ["-o", "gs://bucket/out"], 2, "must be a local folder"),
+        (GOOD, ["-o", "https://127.0.0.1/out"], 2, "cannot write to"),
         (GOOD, ["--folds", "0"], 2, "folds must be"),
         (GOOD, ["--shard-size", "big"], 2, "as a size"),
         (GOOD, ["--feature", "id"], 2, "has no '='"),

@@ -122,8 +122,8 @@ def test_a_name_that_is_no_utf8_converts(tmp_path):
 def test_what_cannot_be_read_is_explained(tmp_path):
     with pytest.raises(StorageError, match="no file or folder matches"):
         find_sources(tmp_path / "*.tfrec")
-    with pytest.raises(UsageError, match="sources must be local"):
-        find_sources("gs://bucket/data")
+    with pytest.raises(UsageError, match="cannot use ftp://"):
+        find_sources("ftp://127.0.0.1/data")
     (tmp_path / "link").symlink_to("gone")
     with pytest.raises(StorageError, match=r"cannot read .*link"):
         find_sources(tmp_path)

@@ -158,9 +158,10 @@ def test_under_spmd_every_tensor_is_sharded_on_its_batch_axis(tmp_path):
         assert compilations[2] == compilations[-1], compilations
         assert total.tolist() == (3 * sum(ds[n]["image"].sum((0, 1)) for n in range(128))).tolist()
 
-        xs.set_global_mesh(xs.Mesh(list(range(4)), (2, 2), ("data", "model")))
-        batch = next(iter(moved))
-        print(spec_of(batch["x"]), batch["x"].shape[0])
+        weights = torch.ones(2, 4).to(moved.device)
+        mesh = xs.Mesh(list(range(4)), (2, 2), ("data", "model"))
+        xs.mark_sharding(weights, mesh, (None, "model"))
+        print(sum((batch["x"].float() @ weights).sum().item() for batch in moved))
 
         xr.process_count, xr.global_runtime_device_count = lambda: 2, lambda: 8
         sent, rows = set(), []
@@ -187,7 +188,7 @@ def test_under_spmd_every_tensor_is_sharded_on_its_batch_axis(tmp_path):
     specs, on_a_mesh, sent, uneven, alone = said.splitlines()
     flat = dict.fromkeys(["__label__", "n", "__index__", "__mask__"], "{devices=[4")
     assert ast.literal_eval(specs) == flat | {"image": "{devices=[4,1,1,1", "x": "{devices=[4,1"}
-    assert on_a_mesh == "{devices=[2,1,2 64"
+    assert float(on_a_mesh) == 4 * sum(range(1, 129))
     assert ast.literal_eval(sent) == [
         *((key, 32, ("data",), True) for key in ("__index__", "__label__", "__mask__")),
         ("image", 32, ("data", None, None, None), True),

@@ -88,5 +88,5 @@ def test_a_wrong_manifest_is_refused(folder, edit, message):
 def test_a_place_without_a_dataset_is_explained(tmp_path):
     with pytest.raises(StorageError, match="no dataset here"):
         Dataset(tmp_path)
-    with pytest.raises(UsageError, match="a local folder or a gs://"):
+    with pytest.raises(UsageError, match="a path, or gs://"):
         Dataset("ftp://127.0.0.1/data")
