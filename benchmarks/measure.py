@@ -17,10 +17,11 @@ import xxhash
 from benchmarks.systems import Epoch, System
 from benchmarks.workloads import Workload
 
-#: Photos whose pixels are compared. Decoders differ a little, so a hash would not do.
-_COMPARED = 48
-#: In grey levels. TensorFlow's default DCT is inexact, and its resize has no antialiasing.
-_MEAN_PIXEL_ERROR = 2.5
+#: One sample in this many has its values compared, where a hash would be too strict.
+_COMPARED = 128
+#: The mean error. TensorFlow's default DCT is inexact, and its resize has no antialiasing. DALI
+#: rounds waves before it divides them.
+_TOLERANCE = {"uint8": 2.5, "float32": 1e-7, "int64": 0}
 #: litdata would ask PyPI for a newer version.
 _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "LITDATA_DISABLE_VERSION_CHECK": "1"}
 
@@ -28,17 +29,19 @@ _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "LITDATA_DISABLE_VERSION_CHECK": "1"}
 class Delivery(NamedTuple):
     """What one epoch delivered, in any order."""
 
-    #: (label, type, shape, id of a photo or else hash of the values) for each sample.
+    #: (label, type, shape, key) for each sample. The key is a photo's id, or a hash of a wave's
+    #: signs or of the tokens.
     samples: Counter[tuple[Any, ...]]
-    photos: dict[int, bytes]
+    #: (bytes, type) by key.
+    values: dict[int, tuple[bytes, str]]
 
     def agrees_with(self, other: "Delivery") -> bool:
-        def values(pixels: bytes) -> Any:
-            return np.frombuffer(pixels, np.uint8).astype(int)
+        def error(key: int) -> float:
+            ours, theirs = (np.frombuffer(*one.values[key]) for one in (self, other))
+            return float(np.abs(ours.astype(float) - theirs).mean())
 
         return self.samples == other.samples and all(
-            np.abs(values(pixels) - values(other.photos[number])).mean() < _MEAN_PIXEL_ERROR
-            for number, pixels in self.photos.items()
+            error(key) <= _TOLERANCE[kind] for key, (_, kind) in self.values.items()
         )
 
 
@@ -99,8 +102,9 @@ def _delivery(epoch: Epoch, workload: Workload) -> Delivery:
         xs, labels, ids = (None if part is None else np.asarray(part) for part in batch)
         assert xs is not None and labels is not None
         for at, x in enumerate(xs):
-            key = xxhash.xxh3_64_intdigest(x.tobytes()) if ids is None else int(ids[at])
+            exact = np.signbit(x) if x.dtype.kind == "f" else x
+            key = xxhash.xxh3_64_intdigest(exact.tobytes()) if ids is None else int(ids[at])
             delivery.samples[int(labels[at]), x.dtype.name, x.shape, key] += 1
-            if ids is not None and key < _COMPARED and not workload.crop:
-                delivery.photos[key] = x.tobytes()
+            if key % _COMPARED == 0 and not workload.crop:
+                delivery.values[key] = x.tobytes(), x.dtype.name
     return delivery
