@@ -1,6 +1,6 @@
 """`tarfold convert` as a whole process: against a script, at 10x the data, and a huge manifest."""
 
-import resource
+import re
 import shutil
 import subprocess
 import sys
@@ -98,7 +98,7 @@ def _write_huge(model: Path, folder: Path) -> None:
             first,
             fold=n % FOLDS,
             samples=50_000,
-            tar=replace(first.tar, path=f"fold/{n}.tar", size=128_000_000),
+            tar=replace(first.tar, path=f"fold-{n % FOLDS:02d}/{n}.tar", size=128_000_000),
             index=replace(first.index, path=f"index/{n}.parquet"),
         )
         for n in range(20_000)
@@ -110,14 +110,16 @@ def _write_huge(model: Path, folder: Path) -> None:
 def open_huge(folder: str) -> None:
     from tarfold.loader import Dataset, Loader
 
-    start = time.perf_counter()
+    start, before = time.perf_counter(), psutil.Process().memory_info().rss
     ds = Dataset(folder)
     loader = Loader(ds.split(0)[0], 256, shuffle=True, rank=77, world_size=256)
     order = loader._order(256)
     positions = order.positions(0, next(order.windows()), range(77 * 256, 78 * 256))
     rows = np.unique(loader._view.rows(positions.ravel()))
-    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    seconds, status = time.perf_counter() - start, Path("/proc/self/status").read_text()
+    peak = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024
     print(
         f"Opening {len(ds):,} samples and computing one rank's first {len(rows):,}: "
-        f"{seconds:.2f} s, and {peak * 1024 / 1e6:.0f} MB with torch\n"
+        f"{seconds:.2f} s, and {(peak - before) / 1e6:.0f} MB "
+        f"beyond the {before / 1e6:.0f} MB of the imports\n"
     )

@@ -1,11 +1,13 @@
 """One system in a process of its own, which runs an epoch when told to."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -67,16 +69,27 @@ class Contender:
         self._pipe.send((workload, system, root))
         #: This first epoch also warms the page cache and the system's own tuning.
         self.delivery: Delivery = self._pipe.recv()
+        self._signal(signal.SIGSTOP)
 
     def turn(self, seconds: float) -> Turn:
         """As many whole epochs as take at least `seconds`."""
+        self._signal(signal.SIGCONT)
         self._pipe.send(seconds)
         turn: Turn = self._pipe.recv()
+        self._signal(signal.SIGSTOP)
         return turn
 
     def close(self) -> None:
+        self._signal(signal.SIGCONT)
         self._pipe.send(None)
         self._process.wait()
+
+    def _signal(self, number: int) -> None:
+        """It is stopped between turns, so that its background threads cost the others nothing."""
+        own = psutil.Process(self._process.pid)
+        for process in (own, *own.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
 
 
 def serve(descriptor: int) -> None:

@@ -9,12 +9,11 @@ from typing import Any, get_args
 
 from tarfold.convert.specs import Spec, parse_specs
 from tarfold.shards.errors import UsageError, command_flag, explain, feature_flag, whole_number
-from tarfold.shards.manifest import LabelKind, Manifest
+from tarfold.shards.manifest import MAX_FOLDS, LabelKind, Manifest
 from tarfold.shards.places import as_place
 from tarfold.shards.sizes import parse_size
 
 DEFAULT_FOLDS = 5
-MAX_FOLDS = 1000
 #: The options that decide the folds.
 _FOLDING = (
     "labels",

@@ -24,7 +24,8 @@ except (ImportError, OSError) as error:
         explain(
             f"DeviceLoader needs torch_xla, which cannot be imported: {error}",
             fix="pip install '.[xla]' in a checkout of tarfold (Linux on x86-64, with libpython on "
-            "the library path); on a CPU or CUDA, iterate over the Loader itself",
+            "the library path, and torch_xla of torch's own minor version); "
+            "on a CPU or CUDA, iterate over the Loader itself",
         )
     ) from error
 

@@ -96,10 +96,14 @@ def read_index_table(
         table = file.read(columns, use_threads=False)
         # A feature that came with an append has no column in the older shards.
         optional = {feature_column(feature) for feature in manifest.features if feature.optional}
+        schema = index_schema(manifest)
         for name in optional.intersection(columns).difference(table.column_names):
-            kind = index_schema(manifest).field(name).type
+            kind = schema.field(name).type
             table = table.append_column(name, pa.nulls(file.metadata.num_rows, kind))
         table = table.select(columns)
+        for field in table.schema:
+            if field.type != schema.field(field.name).type:
+                raise pa.ArrowInvalid(f"{field.name} holds {field.type}")
     except (pa.ArrowException, KeyError, OSError) as error:
         raise damaged(url, f"it is not this dataset's index ({error})") from None
     if table.num_rows != shard.samples:
@@ -135,6 +139,10 @@ def read_index(
     table = read_index_table(store, manifest, shard, [*values, *MEMBER_COLUMNS])
     lists = [table[name].combine_chunks() for name in MEMBER_COLUMNS]
     feature, offset, size, crc = (column.flatten().to_numpy() for column in lists)
+    if any(not column.offsets.equals(lists[0].offsets) for column in lists):
+        raise damaged(store.url(shard.index.path), "its members' columns differ in length")
+    if not _are_classes(table["label"].combine_chunks(), manifest):
+        raise damaged(store.url(shard.index.path), "it has a label that is no class")
     edge = np.concatenate([[0], offset + padded(size.astype(np.int64))])
     # Reads trust these numbers to stay inside the mapped file.
     tiled = (size >= 0).all() and np.array_equal(edge[:-1] + BLOCK, offset)
@@ -147,6 +155,16 @@ def read_index(
         size=size,
         edge=edge,
         crc=np.concatenate([np.zeros(1, np.uint32), crc]),
+    )
+
+
+def _are_classes(labels: pa.Array, manifest: Manifest) -> bool:
+    if manifest.label_kind not in ("class", "multi"):
+        return True
+    is_multi = manifest.label_kind == "multi"
+    positions = (labels.flatten() if is_multi else labels).to_numpy(zero_copy_only=False)
+    return bool(
+        ((positions >= (0 if is_multi else -1)) & (positions < len(manifest.classes))).all()
     )
 
 

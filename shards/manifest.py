@@ -5,8 +5,9 @@ import os
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
+import msgspec
 import xxhash
 
 from tarfold.shards.errors import DataError, StorageError, explain
@@ -18,12 +19,14 @@ from tarfold.shards.storage import MissingFileError, Store, UnreachableError
 MANIFEST = "manifest.json"
 FORMAT = "tarfold"
 VERSION = 1
+MAX_FOLDS = 1000
 #: The fold of shards, and the label of samples, that have no label.
 UNLABELLED = -1
 #: The fold of outside data, which is trained on and never validated on.
 TRAIN_ONLY = -2
 
 LabelKind = Literal["class", "multi", "continuous"]
+_Positive = Annotated[int, msgspec.Meta(ge=1, lt=2**62)]
 
 _HASH = re.compile(r"[0-9a-f]{32}")
 DATASET_PATH = re.compile(r"\w[\w-]*/\w[\w.-]*\.(tar|parquet)", re.ASCII)
@@ -34,7 +37,7 @@ class File:
     """A file of the dataset, by its path below the manifest."""
 
     path: str
-    size: int
+    size: _Positive
     crc32c: int
     xxh128: str
 
@@ -42,7 +45,7 @@ class File:
 @dataclass(frozen=True)
 class Shard:
     fold: int
-    samples: int
+    samples: _Positive
     #: (position, count) for each class that occurs, or for each bin of a continuous label.
     class_counts: tuple[tuple[int, int], ...]
     tar: File
@@ -116,12 +119,25 @@ class Part:
     plan: str
 
 
+class _Options(TypedDict):
+    """What readers take from a manifest's `options`."""
+
+    labels: list[str]
+    kinds: dict[str, LabelKind]
+    label_kinds: dict[str, LabelKind]
+    seed: int
+    fold_from: str | None
+    group_duplicates: bool
+    shard_size: int
+    features: dict[str, str]
+
+
 @dataclass(frozen=True)
 class Manifest:
     features: tuple[Feature, ...]
     #: The label's values by position; empty without a label.
     classes: tuple[int | str, ...]
-    num_folds: int
+    num_folds: Annotated[int, msgspec.Meta(ge=1, le=MAX_FOLDS)]
     label: str | None
     label_kind: LabelKind | None
     #: For a continuous label, the values between its bins.
@@ -244,7 +260,7 @@ def read_manifest(store: Store) -> Manifest:
         document = json.loads(data)
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise ValueError("another program wrote it")
-        if document["version"] > VERSION:
+        if msgspec.convert(document["version"], _Positive) > VERSION:
             raise DataError(
                 explain(
                     f"{url} has format version {document['version']}; this tarfold reads {VERSION}",
@@ -252,7 +268,7 @@ def read_manifest(store: Store) -> Manifest:
                 )
             )
         return _parse(document)
-    except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
+    except (KeyError, ValueError, RecursionError, msgspec.ValidationError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise DataError(
             explain(
@@ -263,37 +279,18 @@ def read_manifest(store: Store) -> Manifest:
 
 
 def _parse(document: dict[str, Any]) -> Manifest:
-    manifest = Manifest(
-        features=tuple(Feature(**_frozen(row)) for row in document["features"]),
-        classes=tuple(document["classes"]),
-        num_folds=int(document["num_folds"]),
-        label=document["label"],
-        label_kind=document["label_kind"],
-        label_edges=tuple(document["label_edges"]),
-        id=document["id"],
-        group=document["group"],
-        commands=tuple(document["commands"]),
-        leaks=tuple(Leak(**_frozen(row)) for row in document["leaks"]),
-        options=dict(document["options"]),
-        sources=tuple(Source(**row) for row in document["sources"]),
-        lost=tuple(Loss(**row) for row in document["lost"]),
-        shards=tuple(
-            Shard(
-                fold=int(row["fold"]),
-                samples=int(row["samples"]),
-                class_counts=tuple(map(tuple, row["class_counts"])),
-                tar=File(**row["tar"]),
-                index=File(**row["index"]),
-                barred=_frozen(row["barred"]),
-            )
-            for row in document["shards"]
-        ),
-        part=document["part"] and Part(**document["part"]),
-    )
+    manifest = msgspec.convert(document, Manifest)
+    options = msgspec.convert(manifest.options, _Options)
     for path in manifest.paths:
         if not DATASET_PATH.fullmatch(path):
             raise ValueError(f"the path {path!r} leaves the dataset")
     for shard in manifest.shards:
+        in_place = shard.tar.path.startswith(f"{fold_folder(shard.fold)}/")
+        if not (in_place and TRAIN_ONLY <= shard.fold < manifest.num_folds):
+            raise ValueError(f"{shard.tar.path} cannot be in fold {shard.fold}")
+        bins = len(manifest.classes) or len(manifest.label_edges) + 1
+        if any(not 0 <= position < bins for position, _ in shard.class_counts):
+            raise ValueError(f"{shard.tar.path} counts a class that there is not")
         # They name folders of the cache.
         if not (_HASH.fullmatch(shard.tar.xxh128) and _HASH.fullmatch(shard.index.xxh128)):
             raise ValueError(f"{shard.tar.path} has no valid hash")
@@ -302,10 +299,11 @@ def _parse(document: dict[str, Any]) -> Manifest:
     records = manifest.part.samples if manifest.part else manifest.records
     if manifest.samples != records:
         raise ValueError(f"its shards hold {manifest.samples:,} samples, of {records:,} records")
+    if document["fingerprint"] != manifest.fingerprint:
+        raise ValueError("it was changed, and does not match its fingerprint")
+    names = {None, *(feature.name for feature in manifest.features)}
+    if not names >= {manifest.id, manifest.group, *options["labels"]}:
+        raise ValueError("its label, id or group is no feature")
+    if next(iter(options["kinds"].items()), (None, None)) != (manifest.label, manifest.label_kind):
+        raise ValueError("its label is not that of its options")
     return manifest
-
-
-def _frozen(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _frozen(item) for name, item in value.items()}
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value

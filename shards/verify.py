@@ -1,6 +1,5 @@
 """Reading every byte of a dataset, and comparing it with the manifest and the indexes."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from crc32c import crc32c
 from tarfold.shards.errors import DataError
 from tarfold.shards.index import JSON_MEMBER, ShardIndex, read_checked, read_index
 from tarfold.shards.machine import available_cpus
-from tarfold.shards.manifest import MANIFEST, File, Manifest, Shard, fold_folder
+from tarfold.shards.manifest import MANIFEST, File, Manifest, Shard
 from tarfold.shards.remote.faults import give_up_on
 from tarfold.shards.runs import cut_runs
 from tarfold.shards.storage import MissingFileError, Store, damaged
@@ -25,8 +24,6 @@ def find_problems(
     store: Store, manifest: Manifest, advance: Callable[[int], None]
 ) -> Iterator[str]:
     """A line for each file that is wrong. `advance` hears how many more bytes are done."""
-    if json.loads(store.read(MANIFEST)).get("fingerprint") != manifest.fingerprint:
-        yield f"{store.url(MANIFEST)} was changed: its content does not match its fingerprint"
     unwanted = Event()
 
     def check(shard: Shard) -> str | None:
@@ -54,8 +51,6 @@ def _check_counts(store: Store, manifest: Manifest, shard: Shard, index: ShardIn
     def wrong(what: str) -> DataError:
         return DataError(f"{store.url(MANIFEST)} is wrong about {shard.tar.path}: {what}")
 
-    if not shard.tar.path.startswith(f"{fold_folder(shard.fold)}/"):
-        raise wrong(f"it says fold {shard.fold}")
     if (index.feature[index.first[1:] - 1] != JSON_MEMBER).any():
         raise damaged(store.url(shard.index.path), "a sample does not end in its JSON member")
     labels = index.values["label"].combine_chunks()

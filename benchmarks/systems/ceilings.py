@@ -2,18 +2,20 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import simplejpeg
+import torch
 
 from benchmarks.systems import Epoch
 from benchmarks.workloads import Workload, normalised
 from tarfold.loader import Dataset, RandomCrop
+from tarfold.loader.buffers import keep_freed_arrays
 from tarfold.loader.images import _bilinear, decode_image
+from tarfold.loader.prefetch import thread_pools
 from tarfold.shards.machine import available_cpus
 
 
@@ -30,9 +32,10 @@ def decoded(workload: Workload, x: Any, out: Any = None) -> Any:
 
 def _on_all_cores(work: Callable[[Any], None], items: Sequence[Any], samples: int) -> Epoch:
     cpus = available_cpus()
+    keep_freed_arrays()
 
     def epoch() -> Iterable[tuple[Any, Any, Any]]:
-        with ThreadPoolExecutor(cpus) as pool:
+        with thread_pools(work=cpus) as (pool,):
             list(pool.map(work, (items[n::cpus] for n in range(cpus))))
         yield range(samples), None, None
 
@@ -44,6 +47,7 @@ def decoding(workload: Workload, root: Path) -> Epoch:
     ds = Dataset(workload.data.folder(root, "shards"), decode=False)
     raw = ds._reader.fetch(np.arange(len(ds)), [ds.features["x"]]).members["x"]
     items: list[Any]
+    torch.set_num_threads(1)
     if workload.data.name == "photos":
         items = [bytes(members[0]) for members in raw.data(0, len(ds))]
     else:

@@ -12,11 +12,11 @@ from tarfold.convert.folding.deal import Existing, deal_folds
 from tarfold.convert.folding.keys import Keys, Words, linked_sets
 from tarfold.convert.folding.labels import Labels
 from tarfold.convert.kept import as_text
-from tarfold.convert.options import DEFAULT_FOLDS, MAX_FOLDS, Options
+from tarfold.convert.options import DEFAULT_FOLDS, Options
 from tarfold.convert.sources import some
 from tarfold.shards.errors import DataError, explain
 from tarfold.shards.hashing import Ints
-from tarfold.shards.manifest import TRAIN_ONLY, UNLABELLED
+from tarfold.shards.manifest import MAX_FOLDS, TRAIN_ONLY, UNLABELLED
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,16 @@
 import json
 import shutil
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from crc32c import crc32c
 
+from tarfold.cli.main import main
 from tarfold.loader import Dataset, Loader
-from tarfold.shards import DataError, StorageError, UsageError
+from tarfold.shards import DataError, StorageError, TarfoldError, UsageError
+
+from support import assert_same, numbered_records
 
 
 @pytest.fixture
@@ -70,7 +76,10 @@ def test_a_missing_shard_is_an_error_that_names_it(folder):
     [
         (lambda m: m.update(version=2), "upgrade tarfold"),
         (lambda m: m.update(format="other"), "another program"),
-        (lambda m: m.pop("classes"), "lacks 'classes'"),
+        (lambda m: m.pop("classes"), "missing required field `classes`"),
+        (lambda m: m["classes"].reverse(), "does not match its fingerprint"),
+        (lambda m: m["shards"][0].update(fold=1), "cannot be in fold 1"),
+        (lambda m: m["shards"][0]["tar"].update(size="1"), r"`int`.*shards\[0\].tar.size"),
         (lambda m: m["shards"].pop(), "shards hold"),
         (lambda m: m["shards"][0]["tar"].update(path="../x.tar"), "leaves the dataset"),
         (lambda m: m["shards"][0]["tar"].update(path="/etc/x"), "leaves the dataset"),
@@ -83,6 +92,60 @@ def test_a_wrong_manifest_is_refused(folder, edit, message):
     (folder / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(DataError, match=message):
         Dataset(folder)
+
+
+def test_no_wrong_value_in_a_manifest_gives_a_traceback_or_another_sample(make, tmp_path, capsys):
+    ds = make(numbered_records(4), label="label", id="n", folds=2)
+    path, wanted = tmp_path / "0/out/manifest.json", list(Loader(ds, 4))
+    document, refused = json.loads(path.read_text()), 0
+
+    def places(node):
+        for key in node if isinstance(node, dict) else range(min(len(node), 1)):
+            yield node, key
+            if isinstance(node[key], dict | list):
+                yield from places(node[key])
+
+    for node, key in list(places(document)):
+        right = node[key]
+        for node[key] in (None, -1, 2**70, "x", [], {}, [[7]]):
+            path.write_text(json.dumps(document))
+            try:
+                ds = Dataset(path.parent)
+                ds._repr_html_()
+                assert_same(list(Loader(ds, 4, threads=0)), wanted, key)
+                assert main(["inspect", str(path.parent)]) == 0
+                assert main(["folds", str(path.parent)]) == 0
+            except TarfoldError:
+                refused += 1
+        node[key] = right
+    assert refused > 400
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda table: table.drop_columns("member_crc"),
+        lambda table: table.slice(1),
+        lambda table: table.take(list(range(len(table)))[::-1]),
+        lambda table: table.set_column(0, "label", table["label"].cast("string")),
+        lambda table: table.set_column(0, "label", pa.nulls(len(table), pa.int32())),
+        lambda table: table.set_column(0, "label", pa.array([99] * len(table), pa.int32())),
+        lambda table: table.drop_columns("member_size").append_column(
+            "member_size", table["label"]
+        ),
+        lambda table: table.drop_columns("member_crc").append_column(
+            "member_crc", pa.array([[1]] * len(table), table["member_crc"].type)
+        ),
+    ],
+)
+def test_an_index_that_another_writer_got_wrong_is_an_error_that_names_it(folder, edit):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    path = folder / (entry := manifest["shards"][0]["index"])["path"]
+    pq.write_table(edit(pq.read_table(path)), path)
+    entry.update(size=path.stat().st_size, crc32c=crc32c(path.read_bytes()))
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(DataError, match=f"{path.name} is damaged"):
+        read_all(folder)
 
 
 def test_a_place_without_a_dataset_is_explained(tmp_path):

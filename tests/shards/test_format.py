@@ -15,7 +15,7 @@ import xxhash
 from tarfold.loader import Dataset
 from tarfold.shards import tar
 
-from support import Steps, assert_same, encode, make_dataset, pixels
+from support import Steps, assert_same, encode, make_dataset, pixels, run_python
 
 
 @pytest.fixture(scope="module")
@@ -104,3 +104,20 @@ def test_p21_ids_are_data_and_never_part_of_a_name(make, tmp_path):
     assert fields == [["image.png", "json"]] * 3
     assert sorted(sample["id"] for sample in ds) == sorted(ids)
     assert sorted(ds.table()["id"].to_pylist()) == sorted(ids)
+
+
+def test_hugging_face_datasets_reads_the_shards(make, tmp_path):
+    records = [{"image": encode(pixels(seed=n)), "n": n, "x": np.arange(30) + n} for n in range(10)]
+    make(records, label="n", folds=2)
+    said = run_python(
+        """
+        import datasets
+
+        data = datasets.load_dataset("webdataset", data_files=sys.argv[1], split="train")
+        print(sorted((one["json"]["n"], one["x.npy"][1], one["image.png"].size) for one in data))
+        """,
+        tmp_path / "0/out/fold-*/*.tar",
+        without=["tensorflow"],
+        env={"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hf")},
+    )
+    assert said == f"{[(n, n + 1, (32, 32)) for n in range(10)]}\n"

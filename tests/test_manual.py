@@ -1,0 +1,114 @@
+"""The manual's commands and code run on generated data, and its links lead somewhere."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import webdataset
+
+from support import convert_quietly, encode, pixels, run_python, tree, write_records
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+# Imports once, and forks for each page, since XLA's runtime can start only once.
+READER = r"""
+    import contextlib, io, json, os, re, shlex, traceback
+    import albumentations, apache_beam.io.gcp.gcsio, torch, torch_xla, torchvision
+    from tarfold.cli.main import main
+
+    apache_beam.io.gcp.gcsio.GcsIO = None  # Beam's own look at the temporary bucket
+
+    def command(line):
+        words = shlex.split(line, comments=True)
+        words += ["--no_auth", "--dry_run=true"] * ("DataflowRunner" in words)
+        with contextlib.redirect_stdout(io.StringIO()) as said:
+            assert main(words[1:]) == 0, line
+        return said.getvalue()
+
+    def model(images):
+        return images.mean((1, 2, 3))[:, None] * torch.arange(4)
+
+    def train_step(batch):
+        assert batch["image"].sum().item() > 0
+
+    for folder, blocks in json.loads(open(sys.argv[1]).read()):
+        if os.fork():
+            print(os.path.basename(folder), os.wait()[1], flush=True)
+            continue
+        os.chdir(folder)
+        os.dup2(2, 1)
+        try:
+            for language, code in blocks:
+                if language == "python":
+                    exec(code)
+                elif code.startswith("$ "):
+                    line, shown = code[2:].split("\n", 1)
+                    said = command(line)
+                    assert re.sub(r"[\d.]+", "", said) == re.sub(r"[\d.]+", "", shown), said
+                else:
+                    for line in code.replace("\\\n", "").splitlines():
+                        if not line.startswith(("make ", "pip ")):
+                            command(line)
+        except BaseException:
+            traceback.print_exc(file=open(f"{folder}.error", "w", buffering=1))
+            os._exit(1)
+        os._exit(0)
+"""
+
+
+def write_data(folder):
+    def image(n):
+        return encode(pixels(16, 16, seed=n), "JPEG")
+
+    flowers = [{"image": image(n), "class": n % 4, "id": f"f-{n:03d}"} for n in range(110)]
+    write_records(folder / "flowers/0.tfrec", flowers[:50])
+    write_records(folder / "flowers/1.tfrec", flowers[50:100])
+    write_records(folder / "more-flowers/0.tfrec", flowers[100:])
+    convert_quietly(folder / "flowers", folder / "flowers-shards", label="class", id="id")
+    named = [{"image": image(n), "image_name": f"n{n}"} for n in range(40)]
+    lesions = [one | {"target": n % 2, "patient_id": n // 3} for n, one in enumerate(named)]
+    for name, records in {"cells": named, "lesions": lesions, "lesions-512": lesions}.items():
+        write_records(folder / name / "0.tfrec", records)
+    rows = (f"n{n},{n % 3}|{3 + n % 2}\n" for n in range(40))
+    (folder / "train.csv").write_text("image_name,target\n" + "".join(rows))
+    waves = np.random.default_rng(0).normal(size=(12, 3, 4096))
+    records = [{"wave": wave.tobytes(), "target": n % 2} for n, wave in enumerate(waves)]
+    write_records(folder / "waves/0.tfrec", records, "gzip")
+    for part in range(4):
+        with webdataset.TarWriter(str(folder / f"laion-{part:02d}.tar")) as writer:
+            for n in range(5 * part, 5 * part + 5):
+                writer.write({"__key__": str(n), "jpg": image(n), "json": {"label": n % 2}})
+
+
+def test_every_command_and_program_runs(tmp_path, cloud):
+    write_data(tmp_path / "data")
+    cloud.upload("flowers", tree(tmp_path / "data/flowers"))
+    work = []
+    for page in PAGES:
+        text = page.read_text().replace("gs://my-bucket", cloud.url)
+        if blocks := re.findall(r"^```(python|console)\n(.*?)^```", text, re.M | re.S):
+            folder = shutil.copytree(tmp_path / "data", tmp_path / page.stem)
+            if "convert flowers/ -o flowers-shards" in text:
+                shutil.rmtree(folder / "flowers-shards")
+            work.append((str(folder), blocks))
+    (tmp_path / "work.json").write_text(json.dumps(work))
+    said = run_python(READER, tmp_path / "work.json")
+    assert not [f"{path.stem}: {path.read_text()}" for path in tmp_path.glob("*.error")]
+    assert said.splitlines() == [f"{Path(folder).name} 0" for folder, _ in work]
+    assert len(work) >= 10
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for link in re.findall(r"\]\(([^)]+)\)", page.read_text()):
+        path, _, anchor = link.partition("#")
+        target = page.parent / (path or page.name)
+        assert target.exists(), link
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", t).replace(" ", "-").lower() for t in titles]
+    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
