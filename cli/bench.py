@@ -32,13 +32,15 @@ def run(args: argparse.Namespace) -> None:
         drop_last=len(ds) >= args.batch_size,
         threads=args.threads,
     )
-    deadline = time.perf_counter() + args.seconds
-    for _ in loader:
-        if time.perf_counter() > deadline:
-            break
+    deadline, epoch = time.perf_counter() + args.seconds, 1
+    _load(loader, deadline)
+    # A short first epoch is mostly start-up: imports, indexes and a cold disk.
+    if loader.stats()["seconds"] < args.seconds / 2:
+        epoch = 2
+        _load(loader, deadline)
     stats = loader.stats()
     resized = f", images resized to {size[0]}x{size[1]}" if size else ""
-    print(f"{printable(args.dataset)}, shuffled, in batches of {args.batch_size}{resized}\n")
+    print(f"{printable(args.dataset)}, shuffled epoch {epoch}, in batches of {args.batch_size}{resized}\n")
     print(
         f"{stats['samples_per_second']:,.0f} samples per second "
         f"({stats['samples']:,} in {stats['seconds']:.2f} s)\n"
@@ -46,3 +48,9 @@ def run(args: argparse.Namespace) -> None:
     for stage in ("storage", "decoding"):
         print(f"{stage:<9}{stats['waited_for'][stage] / stats['waited']:>5.0%} of the wait")
     print(f"\nThe limit is {stats['limit']}. For more, {stats['advice']}.")
+
+
+def _load(loader: Loader, deadline: float) -> None:
+    for _ in loader:
+        if time.perf_counter() > deadline:
+            return

@@ -98,7 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     verify = command("verify", "read every byte of a dataset, and name what is wrong")
     verify.add_argument("dataset", metavar="DATASET")
 
-    add = command("bench", "load one epoch, and name the stage that limits it").add_argument
+    add = command("bench", "measure loading, and name the stage that limits it").add_argument
     add("dataset", metavar="DATASET")
     add("--batch-size", type=int, default=64, metavar="N", help="(default: 64)")
     add("--image-size", type=int, nargs=2, metavar=("H", "W"), help="resize images to this")

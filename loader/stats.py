@@ -98,7 +98,7 @@ class Meter:
         advice = {
             STORAGE: "Dataset(url, cache='memory') or a cache folder, a bucket in this region"
             if self._is_remote
-            else "a faster disk, Dataset(url, cache='memory') for a network one",
+            else "a faster disk, Dataset(url, cache='memory') if it is a network disk",
             DECODING: f"a smaller image_size, more CPUs and threads= (now {self._threads})",
             TRANSFORM: "processes=N if the transform is Python code, a batch_transform in place "
             "of one per sample, or doing that work on the device",

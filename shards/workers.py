@@ -66,11 +66,6 @@ class Workers:
             self._idle.put(worker)
         return result
 
-    def call_all(self, function: Callable[..., Any], *args: Any) -> None:
-        """Before any other call."""
-        for worker in self._all:
-            worker.call(function, args, None)
-
     def close(self) -> None:
         """Calls under way fail at once."""
         if self._owner == os.getpid():
