@@ -74,7 +74,12 @@ def test_waves_learns_all_on_the_device_and_its_transform_equals_nnaudios(tmp_pa
         example = runpy.run_path(sys.argv[1])
         torch.manual_seed(0)
         args = argparse.Namespace(dataset=sys.argv[2], epochs=4, batch_size=8)
+        say, compiled = example["xm"].master_print, []
+        example["xm"].master_print = lambda *args, **options: (
+            compiled.append(metrics.metric_data("CompileTime")[0]) or say(*args, **options)
+        )
         example["train"](0, args, example["make_model"]())
+        assert compiled[0] == compiled[-1] <= 6, compiled
         waves, device = torch.randn(2, 3, 4096), torch_xla.device()
         ours = example["ConstantQ"]().to(device)(waves.to(device)).cpu()
         reference = CQT1992v2(2048, 64, 20, n_bins=56, pad_mode="constant", verbose=False)
