@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from tarfold.beam_jobs.arguments import Arguments, check_names
 from tarfold.beam_jobs.job import run_conversion
 from tarfold.convert.mapping import MapFunction
-from tarfold.convert.progress import Progress
+from tarfold.convert.progress import Lines
 from tarfold.shards.places import Path
 
 
@@ -65,8 +65,9 @@ def _run(
         warnings.warn(message, stacklevel=3)
 
 
-class _Notes(Progress):
+class _Notes(Lines):
     def __init__(self) -> None:
+        super().__init__()
         self.messages: list[str] = []
 
     def note(self, message: str) -> None:

@@ -41,7 +41,8 @@ def run(args: argparse.Namespace) -> None:
     stats = loader.stats()
     resized = f", images resized to {size[0]}x{size[1]}" if size else ""
     print(
-        f"{printable(args.dataset)}, shuffled epoch {epoch}, in batches of {args.batch_size}{resized}\n"
+        f"{printable(args.dataset)}, shuffled epoch {epoch}, "
+        f"in batches of {args.batch_size}{resized}\n"
     )
     print(
         f"{stats['samples_per_second']:,.0f} samples per second "

@@ -64,6 +64,16 @@ def test_p2_compression_is_told_from_the_bytes(source, out):
     assert [one["compression"] for one in manifest(out)["sources"]] == ["none", "gzip", "zlib"]
 
 
+def test_the_function_shows_progress_only_in_a_long_stage(tmp_path, monkeypatch, capsys):
+    source = write_records(tmp_path / "in", numbered_records(20))
+    convert(source, tmp_path / "quick")
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setattr("tarfold.convert.progress._SECONDS_BETWEEN_LINES", -1)
+    convert(source, tmp_path / "slow")
+    lines = capsys.readouterr().err.splitlines()
+    assert (lines[0], lines[-1]) == ("scan: 100%", "write: 100%")
+
+
 def test_converting_twice_gives_the_same_bytes(source, tmp_path):
     records = [
         {"label": n % 10, "image": encode(pixels(seed=n)), "name": f"é{n}"} for n in range(9)
