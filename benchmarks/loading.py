@@ -62,13 +62,18 @@ def _measure(
             contenders.append(stack.enter_context(closing(contender)))
             if not (system.is_ceiling or contender.delivery.agrees_with(contenders[0].delivery)):
                 raise SystemExit(f"{system.name} and tarfold deliver different tensors")
-        turns = [[one.turn(seconds) for one in contenders] for _ in range(rounds)]
+        turns: list[list[Turn]] = [[] for _ in contenders]
+        # The closest races get twice the turns, since a shared machine's speed varies.
+        for number in range(2 * rounds):
+            for contender, own in zip(contenders, turns, strict=True):
+                if number % 2 or contender.system.name in ("tarfold", TF_DATA, CEILING):
+                    own.append(contender.turn(seconds))
     best: dict[str, list[Turn]] = {}
-    for contender, own in zip(contenders, zip(*turns, strict=True), strict=True):
+    for contender, own in zip(contenders, turns, strict=True):
         system = contender.system
         print(system.name, system.options, spread([turn.rate for turn in own]), file=sys.stderr)
         if system.name not in best or _rate(own) > _rate(best[system.name]):
-            best[system.name] = list(own)
+            best[system.name] = own
     return best
 
 

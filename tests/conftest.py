@@ -1,3 +1,4 @@
+import gc
 import ipaddress
 import json
 import logging
@@ -37,6 +38,11 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("support")
+
+
+def pytest_collection_finish():
+    # Or every full collection would walk all that torch, Beam and TensorFlow have imported.
+    gc.freeze()
 
 
 def pytest_make_parametrize_id(val, argname):

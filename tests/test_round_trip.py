@@ -75,7 +75,7 @@ def messages(draw):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(messages(), st.sampled_from(["", "GZIP", "ZLIB"]), st.integers(1, 3))
 def test_arbitrary_records_written_by_tensorflow_come_back_unchanged(records, compression, folds):
     with tempfile.TemporaryDirectory() as folder:

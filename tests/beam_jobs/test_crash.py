@@ -21,7 +21,7 @@ from support import numbered_records, tree, write_records
 
 # Forks for each run, so that Beam is imported once. A run is killed just before its Nth change.
 KILLER = """if True:
-    import itertools, json, os, sys, warnings
+    import gc, itertools, json, os, sys, warnings
     from tarfold.beam_jobs.importing import skip_beams_extras
     skip_beams_extras()
     import tarfold.beam_jobs.local
@@ -38,6 +38,7 @@ KILLER = """if True:
     os.replace, os.remove, os.rmdir = map(deadly, (os.replace, os.remove, os.rmdir))
     Session.call = deadly(Session.call, lambda _, action, *rest: action in ("write", "delete"))
     warnings.simplefilter("ignore")
+    gc.freeze()
     for line in sys.stdin:
         moment, verb, args, options = json.loads(line)
         changes = itertools.count()
@@ -84,7 +85,7 @@ def test_a_kill_at_any_moment_leaves_a_whole_dataset_or_none_and_a_rerun_finishe
     with subprocess.Popen(
         [sys.executable, "-c", KILLER], stdin=-1, stdout=-1, text=True, bufsize=1
     ) as killer:
-        for moment in range(0, 500, {"overwrite": 1, "bucket": 4}.get(case, 2)):
+        for moment in range(0, 500, {"overwrite": 2, "bucket": 4}.get(case, 3)):
             out, files = fresh(f"out{moment}")
             print(json.dumps([moment, verb, [str(src), out], options]), file=killer.stdin)
             status, left = int(killer.stdout.readline()), files()

@@ -112,6 +112,8 @@ def assert_same(actual, expected, where="value"):
         assert actual == expected, where
     else:
         actual, expected = np.asarray(actual), np.asarray(expected)
+        if len({(one.dtype, one.shape, one.tobytes()) for one in (actual, expected)}) == 1:
+            return  # far sooner than NumPy would say so
         np.testing.assert_array_equal(actual, expected, where, strict=True)
         if expected.dtype.kind == "f":
             assert (np.signbit(actual) == np.signbit(expected))[~np.isnan(expected)].all(), where
@@ -144,7 +146,9 @@ def tree(folder):
 def run_python(code, *args, without=(), env=None, cwd=None):
     """Run a program in which the packages `without` cannot be imported. Returns its output."""
     blocker = f"import sys\nsys.modules.update(dict.fromkeys({tuple(without)!r}))\n"
-    program = blocker + textwrap.dedent(code)
+    # Collections during the large imports, and at the exit, take a quarter of a short program.
+    quick = "import atexit, gc\ngc.set_threshold(100_000)\natexit.register(gc.freeze)\n"
+    program = blocker + quick + textwrap.dedent(code)
     done = subprocess.run(
         [sys.executable, "-c", program, *map(str, args)],
         capture_output=True,
