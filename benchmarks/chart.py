@@ -22,7 +22,8 @@ def draw(rates: Mapping[str, Mapping[str, list[float]]], path: Path) -> None:
         for at, turns in shown.items():
             axes.barh(at, median(turns), color="#1565c0" if names[at] == "tarfold" else "#b0bec5")
             axes.plot([min(turns), max(turns)], [at, at], color="#263238", linewidth=1)
-            axes.text(max(turns), at, f" {rounded(median(turns))}", va="center")
+            label, end = rounded(median(turns)), (max(turns), at)
+            axes.annotate(label, end, (4, 0), textcoords="offset points", va="center")
         axes.set(title=workload, xticks=[], xlim=(0, 1.6 * max(map(max, shown.values()))))
         axes.spines[["top", "right", "bottom"]].set_visible(False)
         axes.tick_params(length=0)
