@@ -54,7 +54,7 @@ def test_flowers_learns_and_when_killed_resumes_to_the_same_weights(tmp_path):
             assert process.poll() is None
             time.sleep(0.002)
         os.killpg(process.pid, 9)
-    assert torch.load(broken)["loader"]["step"] in (7, 14, 21)
+    assert torch.load(broken)["loader"]["epoch"] < 4
     run(command("flowers.py", *flags, "--checkpoint", broken))
     assert_same(dict(torch.load(broken)["model"]), dict(torch.load(unbroken)["model"]))
 

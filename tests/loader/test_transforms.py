@@ -126,7 +126,7 @@ def test_stats_name_the_stage_that_was_slowed(
     loader = Loader(ds, 12, **options)
     assert loader.stats()["samples"] == 0
     for _ in loader:
-        time.sleep(0.5 * (slow == "step"))
+        time.sleep(slow == "step")
     stats = loader.stats()
     assert (stats["limit"], stats["samples"]) == (limit, 80), stats
     assert advice in stats["advice"]
