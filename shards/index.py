@@ -158,11 +158,17 @@ def read_index(
     )
 
 
+def flat_labels(labels: pa.Array) -> NDArray[Any]:
+    """All values of an index's label column, one sample after the other."""
+    flat = labels.flatten() if pa.types.is_list(labels.type) else labels
+    values: NDArray[Any] = flat.to_numpy(zero_copy_only=False)
+    return values
+
+
 def _are_classes(labels: pa.Array, manifest: Manifest) -> bool:
     if manifest.label_kind not in ("class", "multi"):
         return True
-    is_multi = manifest.label_kind == "multi"
-    positions = (labels.flatten() if is_multi else labels).to_numpy(zero_copy_only=False)
+    is_multi, positions = manifest.label_kind == "multi", flat_labels(labels)
     return bool(
         ((positions >= (0 if is_multi else -1)) & (positions < len(manifest.classes))).all()
     )

@@ -6,12 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import numpy as np
-import pyarrow as pa
 import xxhash
 from crc32c import crc32c
 
 from tarfold.shards.errors import DataError
-from tarfold.shards.index import JSON_MEMBER, ShardIndex, read_checked, read_index
+from tarfold.shards.index import JSON_MEMBER, ShardIndex, flat_labels, read_checked, read_index
 from tarfold.shards.machine import available_cpus
 from tarfold.shards.manifest import MANIFEST, File, Manifest, Shard
 from tarfold.shards.remote.faults import give_up_on
@@ -53,8 +52,7 @@ def _check_counts(store: Store, manifest: Manifest, shard: Shard, index: ShardIn
 
     if (index.feature[index.first[1:] - 1] != JSON_MEMBER).any():
         raise damaged(store.url(shard.index.path), "a sample does not end in its JSON member")
-    labels = index.values["label"].combine_chunks()
-    positions = (labels.flatten() if pa.types.is_list(labels.type) else labels).to_numpy(False)
+    positions = flat_labels(index.values["label"].combine_chunks())
     if manifest.label_kind == "continuous":
         stated, found = sum(n for _, n in shard.class_counts), int((~np.isnan(positions)).sum())
         if stated != found:
@@ -62,7 +60,7 @@ def _check_counts(store: Store, manifest: Manifest, shard: Shard, index: ShardIn
         return
     counted, listed = Counter(positions[positions >= 0].tolist()), Counter(dict(shard.class_counts))
     for position in sorted(counted.keys() | listed.keys()):
-        if counted[position] != listed[position] or position >= len(manifest.classes):
+        if counted[position] != listed[position]:
             raise wrong(
                 f"it counts {listed[position]:,} of class number {position}, "
                 f"and the index has {counted[position]:,}"
