@@ -62,7 +62,7 @@ class Stream:
                 for epoch, window, skipped, raw in ahead(windows, on):
                     for at in range(skipped, len(window), size):
                         steps = window[at : at + size]
-                        is_timed = next(numbers) % _TIMED_EVERY == 0
+                        is_timed = next(numbers) % _TIMED_EVERY == 0 or steps.start == 0
                         yield build.submit(self._build, epoch, steps, raw, at, is_timed, decode)
 
             yield from chain.from_iterable(map(Future.result, ahead(submit_tasks(), depth)))

@@ -134,6 +134,13 @@ def test_stats_name_the_stage_that_was_slowed(
     assert sum(stats["waited_for"].values()) == pytest.approx(stats["waited"], abs=0.05)
 
 
+def test_stats_name_the_stage_in_a_persistent_loaders_later_epochs_too(ds):
+    loader = Loader(ds, 100, persistent=True, threads=0, batch_transform=lambda b: spin(0.2) or b)
+    for _ in range(3):
+        assert len(list(loader)) == 2
+        assert loader.stats()["limit"] == "transform"
+
+
 def test_bench_gives_a_rate_and_a_verdict(make, cloud, tmp_path, capsys):
     make([{"image": encode(pixels(4 + n, 4))} for n in range(8)], folds=1)
     url = cloud.upload("ds", tree(tmp_path / "0/out"))
