@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -50,11 +51,16 @@ def test_flowers_learns_and_when_killed_resumes_to_the_same_weights(tmp_path):
     with subprocess.Popen(
         command("flowers.py", *flags, "--checkpoint", broken), start_new_session=True
     ) as process:
-        while not broken.exists():
+        while True:
             assert process.poll() is None
+            if broken.exists():
+                os.killpg(process.pid, signal.SIGSTOP)
+                if torch.load(broken)["loader"]["step"]:
+                    break
+                os.killpg(process.pid, signal.SIGCONT)
             time.sleep(0.002)
-        os.killpg(process.pid, 9)
-    assert torch.load(broken)["loader"]["epoch"] < 4
+        os.killpg(process.pid, signal.SIGKILL)
+    assert torch.load(broken)["loader"]["step"] in (7, 14, 21)
     run(command("flowers.py", *flags, "--checkpoint", broken))
     assert_same(dict(torch.load(broken)["model"]), dict(torch.load(unbroken)["model"]))
 
