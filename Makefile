@@ -1,20 +1,45 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PARTS := shards convert beam_jobs loader cli
+PARTS := core shards convert beam_jobs loader cli
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
 
-.PHONY: setup test lint demo bench fuzz pin
+CORE := $(wildcard core/src/*.[ch] core/src/*/*.[ch])
+C_TESTS := $(wildcard tests/core/*.c)
+HEADERS = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))")
+# As setup.py builds the core, with every warning an error. $(1) names the folder.
+BUILD_CORE = mkdir -p build/$(1) && $(2) -std=gnu11 -O2 -g -ffp-contract=off -fPIC -shared \
+	-Werror -Wall -Wextra -Wconversion -Wshadow -Wmissing-prototypes \
+	-DPy_LIMITED_API=0x030B0000 -isystem $(HEADERS) $(filter %.c,$(CORE)) -ljpeg -lm \
+	-o build/$(1)/_native.abi3.so
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+# Python is not built with the sanitizers, so their library must come first. It leaks by design.
+WITH_CORE = TARFOLD_TEST_CORE=build/$(1)/_native.abi3.so PYTHONMALLOC=malloc \
+	ASAN_OPTIONS=detect_leaks=0 LD_PRELOAD="$(2) $(shell $(CC) -print-file-name=libstdc++.so.6)"
+ATHERIS = $(shell $(BIN)/python -c "import atheris; print(atheris.path())")/asan_with_fuzzer.so
+
+.PHONY: setup test lint sanitize demo bench fuzz pin
+# Without the core, try to build it each time: the compiler or the headers may be there by now.
+ifeq ($(wildcard core/_native.*.so),)
+.PHONY: .venv/.product
+endif
 
 setup: .venv/.dev
 
-test: lint
+test: lint sanitize
 	$(BIN)/python -m compileall -q $(PARTS)
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+sanitize: setup
+	$(call BUILD_CORE,sanitized,$(CC) $(SANITIZERS))
+	$(call WITH_CORE,sanitized,$(shell $(CC) -print-file-name=libasan.so)) \
+		$(BIN)/pytest -q --capture=sys tests/core
 
 # mypy does not follow setuptools' package-dir, so it reads the source through links.
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(CORE) $(C_TESTS)
+	$(call BUILD_CORE,strict,$(CC))
 	mkdir -p build/types/tarfold
 	for part in $(PARTS); do ln -sfn ../../../$$part build/types/tarfold/$$part; done
 	MYPYPATH=build/types $(BIN)/mypy -p tarfold -p benchmarks
@@ -30,6 +55,8 @@ bench: setup
 fuzz: setup
 	$(BIN)/python tests/fuzz.py parsers -max_total_time=300
 	$(BIN)/python tests/fuzz.py whole -max_total_time=300
+	$(call BUILD_CORE,fuzzed,clang $(SANITIZERS) -fsanitize=fuzzer-no-link)
+	$(call WITH_CORE,fuzzed,$(ATHERIS)) $(BIN)/python tests/fuzz_core.py -max_total_time=300
 
 pin: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
@@ -39,8 +66,10 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet uv
 
-.venv/.product: pyproject.toml constraints.txt | $(BIN)/uv
-	$(INSTALL) --editable '.[convert,xla,demo]'
+.venv/.product: pyproject.toml setup.py constraints.txt $(CORE) | $(BIN)/uv
+	rm -f core/_native.*.so
+	$(INSTALL) --editable '.[convert,xla,demo]' --reinstall-package tarfold
+	$(BIN)/tarfold --version
 	touch $@
 
 .venv/.dev: .venv/.product

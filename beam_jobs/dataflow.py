@@ -17,7 +17,7 @@ from typing import Any
 from tarfold.shards.errors import UsageError, explain, needs_extra
 from tarfold.shards.places import is_remote
 
-_SHIPPED = ("shards", "convert", "beam_jobs")
+_SHIPPED = ("core", "shards", "convert", "beam_jobs")
 _NEEDED = {
     "project": (r"([a-z0-9.-]+:)?[a-z][a-z0-9-]*[a-z0-9]", "my-project"),
     "region": (r"[a-z]+(-[a-z]+)+[0-9]+", "us-central1"),
@@ -68,7 +68,11 @@ def prepare_dataflow(options: Any, places: Sequence[str]) -> None:
 
 
 def build_wheel(folder: Path) -> Path:
-    """From the modules that are running: a wheel or a git URL leaves no project to build."""
+    """From the modules that are running: a wheel or a git URL leaves no project to build.
+
+    The native core is left out, since the workers may be another kind of machine. Its plain
+    versions write the same shards.
+    """
     version = metadata.version("tarfold")
     info = f"tarfold-{version}.dist-info"
     files = {}

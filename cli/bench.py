@@ -3,6 +3,7 @@
 import argparse
 import time
 
+from tarfold import core
 from tarfold.cli.text import printable
 from tarfold.shards.errors import UsageError, needs_extra
 from tarfold.shards.schema import varies
@@ -43,6 +44,7 @@ def run(args: argparse.Namespace) -> None:
     print(
         f"{printable(args.dataset)}, shuffled epoch {epoch}, "
         f"in batches of {args.batch_size}{resized}\n"
+        f"with {core.describe()}\n"
     )
     print(
         f"{stats['samples_per_second']:,.0f} samples per second "

@@ -54,10 +54,28 @@ def feature_options(flags: Sequence[str]) -> dict[str, str]:
     return features
 
 
+class _Version(argparse.Action):
+    """Unlike argparse's own, it looks the version up only when asked, and folds no lines."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *args: object, **options: object) -> None:
+        from importlib.metadata import version
+
+        from tarfold import core
+
+        print(f"tarfold {version('tarfold')}, with {core.describe()}")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tarfold",
         description="Turn TFRecords into fold-stratified WebDataset shards for PyTorch and XLA.",
+    )
+    parser.add_argument(
+        "--version",
+        action=_Version,
+        nargs=0,
+        help="show the version, and whether the native core is built",
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 

@@ -5,9 +5,8 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from crc32c import crc32c
-
 from tarfold.convert.compression import Inflater, compression_of
+from tarfold.core.checksum import crc32c
 from tarfold.shards.errors import DataError, explain
 from tarfold.shards.manifest import Loss
 

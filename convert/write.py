@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import xxhash
-from crc32c import crc32c
 
 from tarfold.convert.encode import Encoder, Member
 from tarfold.convert.extract import spill_offsets
 from tarfold.convert.layout import Layout, ShardPlan
 from tarfold.convert.output import Output
 from tarfold.convert.pull import pull_records
+from tarfold.core.checksum import crc32c
 from tarfold.shards import tar
 from tarfold.shards.index import MEMBER_COLUMNS, index_bytes, index_schema
 from tarfold.shards.manifest import File, Shard

@@ -6,6 +6,8 @@ NumPy does not promise the same stream in every version, and folds and orders mu
 import numpy as np
 from numpy.typing import NDArray
 
+from tarfold import core
+
 Ints = NDArray[np.int64]
 
 _MASK = 2**64 - 1
@@ -44,6 +46,9 @@ def permute(key: int, numbers: Ints, size: int) -> Ints:
     A Feistel network permutes the smallest square grid that holds `size`. A number that lands
     outside the range goes through again until it is back inside.
     """
+    if core.is_native:
+        core.native.permute(key, size, permuted := numbers.astype(np.int64))
+        return permuted
     side = np.uint64(int(np.ceil(np.sqrt(size))))
     keys = [derive(key, turn) for turn in range(_ROUNDS)]
     result = numbers.astype(np.uint64)

@@ -7,8 +7,8 @@ from threading import Event
 
 import numpy as np
 import xxhash
-from crc32c import crc32c
 
+from tarfold.core.checksum import crc32c
 from tarfold.shards.errors import DataError
 from tarfold.shards.index import JSON_MEMBER, ShardIndex, flat_labels, read_checked, read_index
 from tarfold.shards.machine import available_cpus

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from other_core import load_core
+
 # Cloud clients and XLA would otherwise look for credentials and TPUs at the metadata address.
 os.environ.update(
     PJRT_DEVICE="CPU", NO_GCE_CHECK="true", GLOO_SOCKET_IFNAME="lo", TF_CPP_MIN_LOG_LEVEL="3"
@@ -38,6 +40,15 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("support")
+if "TARFOLD_TEST_CORE" in os.environ:  # as under `make sanitize`
+    load_core(os.environ["TARFOLD_TEST_CORE"])
+
+
+def pytest_configure():
+    from tarfold import core
+
+    if os.environ.get("TARFOLD_REQUIRE_CORE") == "1" and not core.is_native:
+        raise pytest.UsageError(f"tarfold would be tested with {core.describe()}")
 
 
 def pytest_collection_finish():
@@ -60,6 +71,25 @@ def loopback_only(monkeypatch):
         return connect(self, address)
 
     monkeypatch.setattr(socket.socket, "connect", guarded)
+
+
+@pytest.fixture
+def plain(monkeypatch):
+    """Run as if the core had not been built."""
+    monkeypatch.setattr("tarfold.core.is_native", False)
+    monkeypatch.setattr("tarfold.loader.loader._warn_of_plain_python", lambda: None)
+
+
+@pytest.fixture(scope="session")
+def native():
+    """The core's calls."""
+    return pytest.importorskip("tarfold.core._native", reason="the core is not built")
+
+
+@pytest.fixture(params=["native", "plain"])
+def either_code(request):
+    """Run the test with the core, and once more without it."""
+    request.getfixturevalue(request.param)
 
 
 @pytest.fixture

@@ -17,4 +17,9 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - run: |
+          sudo apt-get update
+          sudo apt-get install -y libjpeg-dev gcc-aarch64-linux-gnu qemu-user
       - run: make test
+        env:
+          TARFOLD_REQUIRE_CORE: "1"

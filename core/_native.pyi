@@ -1,0 +1,134 @@
+"""The calls of the native core. Each docstring ends with the plain version that is its oracle.
+
+Arrays must be contiguous, and a wrong size is a ValueError. Calls on members and images return the
+numbers of the items that they left undone. They share their work among `workers`, or with None do
+it in the caller's thread.
+"""
+
+from typing import Any, TypeAlias, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Ints: TypeAlias = NDArray[np.int64]
+#: uint8 of [height, width, 1 to 4 channels].
+_Images: TypeAlias = list[NDArray[Any]]
+#: Each is (path, the file's size or -1), (buffer, where it starts in its file) or (None, 0).
+_Sources: TypeAlias = list[tuple[Any, int]]
+#: Of the type `loader.members.MEMBER`.
+_Members: TypeAlias = NDArray[np.void]
+
+@final
+class Workers:
+    """Stands for the capsule that `start_workers` returns. It does not exist at run time."""
+
+JPEG_VERSION: str
+
+def variants() -> list[str]:
+    """Name the sets of vector code that this CPU runs. The last is the fastest, and in use."""
+
+def use_variant(name: str, /) -> None:
+    """Switch to another set, for tests. No other call may be under way."""
+
+def start_workers(threads: int, /) -> Workers | None:
+    """Start threads, which end with the result. None if there are none."""
+
+def stop_workers(workers: Workers | None, /) -> None:
+    """End the threads. Calls that wait for them raise RuntimeError."""
+
+def delegated_seconds() -> float:
+    """Return the CPU time that workers have spent on this thread's calls."""
+
+def crc32c(data: Any, crc: int = 0, /) -> int:
+    """Continue a checksum. `google_crc32c.extend`."""
+
+def crc32c_each(buffers: list[Any], crcs: _Ints, /) -> None:
+    """Fill in each buffer's checksum. `google_crc32c.value`."""
+
+def permute(key: int, size: int, numbers: _Ints, /) -> None:
+    """Look the numbers up in a permutation, in place. `shards.hashing.permute`."""
+
+def fill_window(
+    tape: tuple[int, int, int, int, int], key: int, place: int, steps: int, out: _Ints, /
+) -> None:
+    """Fill in a window's samples as [step, column]. `loader.order.Tape.window`.
+
+    `tape` is (samples, block, rotation, shift, the key of the blocks).
+    """
+
+def take_rows(tables: list[NDArray[Any]], which: _Ints, rows: _Ints, out: NDArray[Any], /) -> None:
+    """Set out[i] to tables[which[i]][rows[i]]. `loader.ragged.take_rows`."""
+
+def find_runs(
+    sources: _Sources, members: _Members, gap: int, most: int, run_of: _Ints, /
+) -> list[tuple[int, int, int]]:
+    """Merge neighbours into (source, start, stop), and fill in each one's run.
+
+    `loader.members.Members.find_runs`.
+    """
+
+def read_ahead(sources: _Sources, members: _Members, gap: int, most: int, /) -> None:
+    """Have the system fetch the members' runs from their disks, and wait for it."""
+
+def gather(
+    workers: Workers | None,
+    sources: _Sources,
+    members: _Members,
+    out: NDArray[Any],
+    edges: _Ints | None,
+    widen: bool,
+    /,
+) -> list[int]:
+    """Read, check, widen and copy members. `loader.members.Members.gather`.
+
+    Member i fills bytes edges[i] to edges[i + 1], or without edges an equal share, with zeros after
+    its own. `widen` turns int32 into int64.
+    """
+
+def measure_jpegs(sources: _Sources, members: _Members, extents: _Ints, /) -> None:
+    """Fill in an `Extent` per member, or zeros where `decode_jpegs` would leave it."""
+
+def choose_cuts(
+    size: tuple[int, int],
+    crop: tuple[float, ...],
+    key: int,
+    places: _Ints,
+    extents: _Ints,
+    cuts: _Ints,
+    /,
+) -> None:
+    """Fill in a `Cut` per image. `loader.framing.Framing.cut`.
+
+    `size` is (0, 0) for the images' own. `crop` is (), (fraction,), or (least area, most area,
+    least ratio, most ratio, flips). An extent of zeros gives a cut that all other calls leave.
+    """
+
+def decode_jpegs(
+    workers: Workers | None,
+    sources: _Sources,
+    members: _Members,
+    cuts: _Ints,
+    outs: _Images,
+    nearest: bool,
+    /,
+) -> list[int]:
+    """Read and check each file, decode its cut's box, and resize that into its output.
+
+    `loader.images.decode_image`, and then `loader.resize.resize`.
+    """
+
+def resize_members(
+    workers: Workers | None,
+    sources: _Sources,
+    members: _Members,
+    cuts: _Ints,
+    outs: _Images,
+    nearest: bool,
+    /,
+) -> list[int]:
+    """Do the same for members that hold decoded pixels. `loader.resize.resize`."""
+
+def resize_images(
+    workers: Workers | None, images: _Images, cuts: _Ints, outs: _Images, nearest: bool, /
+) -> list[int]:
+    """Do the same for pixels in memory. `loader.resize.resize`."""

@@ -1,0 +1,161 @@
+#include "jpeg.h"
+
+#include <setjmp.h>
+#include <stdio.h> // before jpeglib.h, which needs FILE
+
+#include <jpeglib.h>
+
+#if !defined(LIBJPEG_TURBO_VERSION_NUMBER) || LIBJPEG_TURBO_VERSION_NUMBER < 2000006
+#error "the core needs libjpeg-turbo 2.0.6 or later: earlier ones skip rows wrongly"
+#endif
+
+#define QUOTE(words) #words
+#define AS_TEXT(macro) QUOTE(macro)
+const char JPEG_VERSION[] = AS_TEXT(LIBJPEG_TURBO_VERSION);
+
+enum {
+    MOST_SCALE = 8,
+    ROWS_PER_READ = 16,
+    // Colour is interpolated from neighbours, which the outermost columns of a part lack. With
+    // this margin, a box has the very pixels that it has in the whole image.
+    MARGIN = 4,
+};
+
+typedef struct {
+    struct jpeg_decompress_struct info; // first, so that callbacks find the rest
+    struct jpeg_error_mgr errors;
+    jmp_buf refusal;
+} Decoder;
+
+// In place of libjpeg's own handler, which ends the process.
+static void refuse(j_common_ptr info) {
+    longjmp(((Decoder *)info)->refusal, 1);
+}
+
+static void refuse_warnings(j_common_ptr info, int level) {
+    if (level < 0) {
+        refuse(info);
+    }
+}
+
+// Grey, or three components of which only the first may be sampled more finely, up to twice.
+static bool is_usual(const struct jpeg_decompress_struct *info) {
+    for (int at = 0; at < info->num_components; at++) {
+        int most = at == 0 ? 2 : 1;
+        if (info->comp_info[at].h_samp_factor > most || info->comp_info[at].v_samp_factor > most) {
+            return false;
+        }
+    }
+    return info->data_precision == 8 && (info->num_components == 1 || info->num_components == 3);
+}
+
+typedef bool Step(j_decompress_ptr info, void *context);
+
+// Reads the header, and goes on with `step`. Returns false at libjpeg's first complaint.
+static bool with_decoder(Decoder *decoder, const uint8_t *bytes, size_t size, Step *step,
+                         void *context) {
+    decoder->info.err = jpeg_std_error(&decoder->errors);
+    decoder->errors.error_exit = refuse;
+    decoder->errors.emit_message = refuse_warnings;
+    if (setjmp(decoder->refusal) != 0) {
+        jpeg_destroy_decompress(&decoder->info);
+        return false;
+    }
+    jpeg_create_decompress(&decoder->info);
+    jpeg_mem_src(&decoder->info, bytes, size);
+    jpeg_read_header(&decoder->info, TRUE);
+    bool is_done = is_usual(&decoder->info) && step(&decoder->info, context);
+    jpeg_destroy_decompress(&decoder->info);
+    return is_done;
+}
+
+static bool measure(j_decompress_ptr info, void *extent) {
+    *(Extent *)extent = (Extent){info->image_height, info->image_width, MOST_SCALE};
+    return true;
+}
+
+Extent measure_jpeg(const uint8_t *bytes, size_t size) {
+    Decoder decoder = {0};
+    Extent extent = {0};
+    with_decoder(&decoder, bytes, size, measure, &extent);
+    return extent;
+}
+
+static void read_rows(j_decompress_ptr info, uint8_t *out, size_t stride, size_t count) {
+    for (size_t done = 0; done < count;) {
+        JSAMPROW rows[ROWS_PER_READ];
+        size_t wanted = count - done < ROWS_PER_READ ? count - done : ROWS_PER_READ;
+        for (size_t at = 0; at < wanted; at++) {
+            rows[at] = out + (done + at) * stride;
+        }
+        done += jpeg_read_scanlines(info, rows, (JDIMENSION)wanted);
+    }
+}
+
+// Has libjpeg leave out the columns far from the box. Returns the first that it keeps.
+static size_t keep_columns(j_decompress_ptr info, const Cut *cut) {
+    int64_t start = cut->left > MARGIN ? cut->left - MARGIN : 0;
+    int64_t stop = cut->left + cut->columns + MARGIN;
+    JDIMENSION first = (JDIMENSION)start;
+    JDIMENSION count = (JDIMENSION)(stop < info->output_width ? stop : info->output_width) - first;
+    jpeg_crop_scanline(info, &first, &count);
+    return first;
+}
+
+// Damage often shows only at a file's end, when its codes run out or are left over. So the rows
+// below the box are parsed too, though never turned into pixels.
+static void parse_to_end(j_decompress_ptr info, uint8_t *spare_row) {
+    JDIMENSION left = info->output_height - info->output_scanline;
+    if (left > 0) {
+        jpeg_skip_scanlines(info, left - 1); // skipping all would parse none
+        read_rows(info, spare_row, 0, 1);
+    }
+    jpeg_finish_decompress(info);
+}
+
+typedef struct {
+    const Cut *cut;
+    Image out;
+    bool nearest;
+    Scratch *scratch;
+} Request;
+
+static bool decode(j_decompress_ptr info, void *context) {
+    const Request *request = context;
+    const Cut *cut = request->cut;
+    Image out = request->out;
+    if (info->image_height != cut->height || info->image_width != cut->width || out.channels == 2) {
+        return false;
+    }
+    info->out_color_space = out.channels == 1   ? JCS_GRAYSCALE
+                            : out.channels == 3 ? JCS_EXT_RGB
+                                                : JCS_EXT_RGBA;
+    info->scale_denom = (unsigned)cut->scale;
+    info->scale_num = 1;
+    jpeg_start_decompress(info);
+    size_t rows = (size_t)cut->rows, columns = (size_t)cut->columns;
+    if (rows == info->output_height && columns == info->output_width && !cut->flip &&
+        rows == out.height && columns == out.width) {
+        read_rows(info, out.bytes, columns * out.channels, rows);
+        jpeg_finish_decompress(info);
+        return true;
+    }
+    size_t margin = (size_t)cut->left - keep_columns(info, cut);
+    size_t stride = info->output_width * out.channels;
+    uint8_t *pixels = make_room(&request->scratch->pixels, (rows + 1) * stride);
+    if (pixels == NULL) {
+        return false;
+    }
+    jpeg_skip_scanlines(info, (JDIMENSION)cut->top);
+    read_rows(info, pixels, stride, rows);
+    parse_to_end(info, pixels + rows * stride);
+    Patch box = {pixels + margin * out.channels, rows, columns, stride};
+    return resize(out, box, cut->flip, request->nearest, &request->scratch->resize);
+}
+
+bool decode_jpeg(const uint8_t *bytes, size_t size, const Cut *cut, Image out, bool nearest,
+                 Scratch *scratch) {
+    Decoder decoder = {0};
+    Request request = {cut, out, nearest, scratch};
+    return with_decoder(&decoder, bytes, size, decode, &request);
+}

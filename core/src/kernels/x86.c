@@ -1,0 +1,133 @@
+// The kernels for x86-64: SSE4.2 for the CRC, and AVX2 for the rest.
+
+#include "crc.h"
+#include "kernels.h"
+
+#ifdef __x86_64__
+
+#include <immintrin.h>
+
+#define SSE42 __attribute__((target("sse4.2")))
+#define AVX2 __attribute__((target("avx2")))
+
+SSE42 static inline uint64_t add_word(uint64_t state, uint64_t word) {
+    return _mm_crc32_u64(state, word);
+}
+
+SSE42 static inline uint32_t add_byte(uint32_t state, uint8_t byte) {
+    return _mm_crc32_u8(state, byte);
+}
+
+SSE42 static uint32_t crc32c(uint32_t crc, const uint8_t *bytes, size_t size) {
+    return crc32c_by_instruction(crc, bytes, size, add_word, add_byte);
+}
+
+AVX2 static void widen(uint8_t *out, const uint8_t *in, size_t count) {
+    for (; count >= 4; count -= 4, in += 16, out += 32) {
+        __m128i narrow = _mm_loadu_si128((const void *)in);
+        _mm256_storeu_si256((void *)out, _mm256_cvtepi32_epi64(narrow));
+    }
+    PORTABLE.widen(out, in, count);
+}
+
+// Both blends take two taps at a time. With the taps' values side by side as 16-bit numbers, one
+// instruction multiplies each by its weight and adds the two.
+AVX2 static inline __m256i add_pairs(__m256i sums, __m256i pairs, const int16_t *weights) {
+    int32_t both;
+    memcpy(&both, weights, sizeof both);
+    return _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi32(both)));
+}
+
+AVX2 static inline __m256i to_shorts(__m256i first, __m256i second) {
+    return _mm256_packs_epi32(_mm256_srai_epi32(first, WEIGHT_BITS),
+                              _mm256_srai_epi32(second, WEIGHT_BITS));
+}
+
+AVX2 static void blend_rows(uint8_t *out, const uint8_t *in, size_t stride, size_t size,
+                            const int16_t *weights, size_t count) {
+    if (size < 32) {
+        PORTABLE.blend_rows(out, in, stride, size, weights, count);
+        return;
+    }
+    const __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(1 << (WEIGHT_BITS - 1));
+    for (size_t start = 0; start < size; start += 32) {
+        size_t at = start + 32 <= size ? start : size - 32; // the last vector overlaps
+        __m256i sums[4] = {half, half, half, half};
+        for (size_t row = 0; row < count; row += 2) {
+            const uint8_t *bytes = in + row * stride + at;
+            __m256i upper = _mm256_loadu_si256((const void *)bytes);
+            __m256i lower =
+                row + 1 < count ? _mm256_loadu_si256((const void *)(bytes + stride)) : zero;
+            __m256i left = _mm256_unpacklo_epi8(upper, lower);
+            __m256i right = _mm256_unpackhi_epi8(upper, lower);
+            sums[0] = add_pairs(sums[0], _mm256_unpacklo_epi8(left, zero), weights + row);
+            sums[1] = add_pairs(sums[1], _mm256_unpackhi_epi8(left, zero), weights + row);
+            sums[2] = add_pairs(sums[2], _mm256_unpacklo_epi8(right, zero), weights + row);
+            sums[3] = add_pairs(sums[3], _mm256_unpackhi_epi8(right, zero), weights + row);
+        }
+        __m256i blended =
+            _mm256_packus_epi16(to_shorts(sums[0], sums[1]), to_shorts(sums[2], sums[3]));
+        _mm256_storeu_si256((void *)(out + at), blended);
+    }
+}
+
+// The shuffle that turns two neighbouring pixels into 16-bit pairs, one for each channel.
+AVX2 static __m256i pairing(size_t channels) {
+    uint8_t picks[16];
+    memset(picks, 0x80, sizeof picks); // gives a zero
+    for (size_t channel = 0; channel < channels; channel++) {
+        picks[4 * channel] = (uint8_t)channel;
+        picks[4 * channel + 2] = (uint8_t)(channels + channel);
+    }
+    return _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)picks));
+}
+
+// From one row into the vector's lower half, and from the next into its upper half.
+AVX2 static inline __m256i load_two_rows(const uint8_t *bytes, size_t stride) {
+    return _mm256_loadu2_m128i((const void *)(bytes + stride), (const void *)bytes);
+}
+
+AVX2 static void blend_columns(Rows out, Rows in, const Filter *filter, size_t channels) {
+    const __m256i picks = pairing(channels), half = _mm256_set1_epi32(1 << (WEIGHT_BITS - 1));
+    const Filter own = *filter; // or each store would make the compiler read it again
+    for (size_t column = 0; column < own.outputs; column++) {
+        const uint8_t *bytes = in.bytes + own.first[column] * channels;
+        const int16_t *weights = own.weights + column * own.taps;
+        __m256i upper = half, lower = half;
+        for (size_t tap = 0; tap < own.taps; tap += 2, bytes += 2 * channels) {
+            __m256i rows_0_1 = load_two_rows(bytes, in.stride);
+            __m256i rows_2_3 = load_two_rows(bytes + 2 * in.stride, in.stride);
+            upper = add_pairs(upper, _mm256_shuffle_epi8(rows_0_1, picks), weights + tap);
+            lower = add_pairs(lower, _mm256_shuffle_epi8(rows_2_3, picks), weights + tap);
+        }
+        __m256i shorts = to_shorts(upper, lower);
+        __m256i blended = _mm256_packus_epi16(shorts, shorts);
+        int32_t pixels[ROW_GROUP] = {
+            _mm256_extract_epi32(blended, 0), _mm256_extract_epi32(blended, 4),
+            _mm256_extract_epi32(blended, 1), _mm256_extract_epi32(blended, 5)};
+        // Four bytes each, of which the next pixel overwrites those that are too many.
+        for (size_t row = 0; row < ROW_GROUP; row++) {
+            memcpy(out.bytes + row * out.stride + column * channels, &pixels[row], 4);
+        }
+    }
+}
+
+size_t add_x86_variants(Kernels *variants, size_t count) {
+    if (!__builtin_cpu_supports("sse4.2")) {
+        return count;
+    }
+    variants[count++] =
+        (Kernels){"SSE4.2", crc32c, PORTABLE.widen, PORTABLE.blend_rows, PORTABLE.blend_columns};
+    if (__builtin_cpu_supports("avx2")) {
+        variants[count++] = (Kernels){"AVX2", crc32c, widen, blend_rows, blend_columns};
+    }
+    return count;
+}
+
+#else
+
+size_t add_x86_variants(Kernels *variants __attribute__((unused)), size_t count) {
+    return count;
+}
+
+#endif

@@ -1,0 +1,137 @@
+// Measuring, cropping, decoding and resizing a batch of images.
+
+#include "calls.h"
+
+#include "../hashing.h"
+#include "../images.h"
+
+DEFINE_CALL(measure_jpegs) {
+    PyObject *sources, *table, *extents_array;
+    if (!PyArg_ParseTuple(args, "OOO", &sources, &table, &extents_array)) {
+        return NULL;
+    }
+    Loans loans = {0};
+    Members members = borrow_members(&loans, sources, table);
+    Array extents = borrow_to_fill(&loans, extents_array, sizeof(Extent));
+    require(extents.count == members.count, "each member needs a place for its size");
+    if (!has_failed()) {
+        // In this thread: the workers would first finish the batch before, and then stand idle.
+        PyThreadState *state = PyEval_SaveThread();
+        run_tasks(NULL, measure_member, &(MeasureJob){members, extents.items}, members.count);
+        PyEval_RestoreThread(state);
+    }
+    return finish(&loans, NULL);
+}
+
+// `crop` is (), (fraction,) or (least area, most area, least ratio, most ratio, flips).
+static Framing as_framing(int height, int width, PyObject *crop) {
+    Framing framing = {.height = height, .width = width};
+    Py_ssize_t count = PyTuple_Size(crop);
+    int flips = 0;
+    if (count == 1 && PyArg_ParseTuple(crop, "d", &framing.fraction)) {
+        framing.crop = CENTER_CROP;
+        require(framing.fraction > 0 && framing.fraction <= 1, "that is no fraction");
+    } else if (count > 1 && PyArg_ParseTuple(crop, "ddddp", &framing.least_area, &framing.most_area,
+                                             &framing.least_ratio, &framing.most_ratio, &flips)) {
+        framing.crop = RANDOM_CROP;
+        framing.flips = flips;
+    }
+    require((height > 0 && width > 0) || (height == 0 && width == 0), "that is no size");
+    return framing;
+}
+
+static bool are_extents(Array extents) {
+    const Extent *extent = extents.items;
+    for (size_t at = 0; at < extents.count; at++, extent++) {
+        bool is_unknown = extent->height == 0;
+        if (!is_unknown &&
+            (extent->height < 0 || extent->height > MOST_SIDE || extent->width <= 0 ||
+             extent->width > MOST_SIDE || extent->most_scale > 8)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+DEFINE_CALL(choose_cuts) {
+    int height, width;
+    unsigned long long key;
+    PyObject *crop, *places_array, *extents_array, *cuts_array;
+    if (!PyArg_ParseTuple(args, "(ii)O!KOOO", &height, &width, &PyTuple_Type, &crop, &key,
+                          &places_array, &extents_array, &cuts_array)) {
+        return NULL;
+    }
+    Loans loans = {0};
+    Framing framing = as_framing(height, width, crop);
+    Array places = borrow(&loans, places_array, sizeof(uint64_t));
+    Array extents = borrow(&loans, extents_array, sizeof(Extent));
+    Array cuts = borrow_to_fill(&loans, cuts_array, sizeof(Cut));
+    require(places.count == cuts.count && extents.count == cuts.count && are_extents(extents),
+            "each cut needs a place in the order, and an image's size");
+    if (!has_failed()) {
+        // Only seeding takes time.
+        PyThreadState *state = framing.crop == RANDOM_CROP ? PyEval_SaveThread() : NULL;
+        for (size_t at = 0; at < cuts.count; at++) {
+            uint64_t seed = derive(key, ((const uint64_t *)places.items)[at]);
+            ((Cut *)cuts.items)[at] =
+                choose_cut(&framing, ((const Extent *)extents.items)[at], seed);
+        }
+        if (state != NULL) {
+            PyEval_RestoreThread(state);
+        }
+    }
+    return finish(&loans, NULL);
+}
+
+// The part that the three calls below share, once `job` says where `count` images come from.
+static PyObject *frame_images(Loans *loans, Task *task, ImageJob job, size_t count,
+                              PyObject *capsule, PyObject *cuts_array, PyObject *outs_list) {
+    Workers *workers = as_workers(capsule);
+    Array cuts = borrow(loans, cuts_array, sizeof(Cut));
+    Array outs = borrow_images(loans, outs_list, true);
+    require(cuts.count == count && outs.count == count, "each image needs a cut and an output");
+    job.cuts = cuts.items;
+    job.outs = outs.items;
+    job.is_done = allocate(loans, count, sizeof(bool));
+    if (has_failed()) {
+        return finish(loans, NULL);
+    }
+    PyThreadState *state = PyEval_SaveThread();
+    bool has_run = run_tasks(workers, task, &job, count);
+    PyEval_RestoreThread(state);
+    return finish(loans, list_left(has_run, job.is_done, count));
+}
+
+static PyObject *frame_members(Task *task, PyObject *args) {
+    PyObject *capsule, *sources, *table, *cuts, *outs;
+    int nearest;
+    if (!PyArg_ParseTuple(args, "OOOOOp", &capsule, &sources, &table, &cuts, &outs, &nearest)) {
+        return NULL;
+    }
+    Loans loans = {0};
+    ImageJob job = {.members = borrow_members(&loans, sources, table), .nearest = nearest};
+    return frame_images(&loans, task, job, job.members.count, capsule, cuts, outs);
+}
+
+DEFINE_CALL(decode_jpegs) {
+    return frame_members(frame_jpeg, args);
+}
+
+DEFINE_CALL(resize_members) {
+    return frame_members(frame_stored, args);
+}
+
+DEFINE_CALL(resize_images) {
+    PyObject *capsule, *list, *cuts, *outs;
+    int nearest;
+    if (!PyArg_ParseTuple(args, "OOOOp", &capsule, &list, &cuts, &outs, &nearest)) {
+        return NULL;
+    }
+    Loans loans = {0};
+    Array images = borrow_images(&loans, list, false);
+    ImageJob job = {.decoded = images.items, .nearest = nearest};
+    return frame_images(&loans, frame_decoded, job, images.count, capsule, cuts, outs);
+}
+
+PyMethodDef IMAGE_CALLS[] = {CALL(measure_jpegs),  CALL(choose_cuts),   CALL(decode_jpegs),
+                             CALL(resize_members), CALL(resize_images), END_OF_CALLS};
