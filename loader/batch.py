@@ -1,23 +1,24 @@
 """From raw samples to one batch of tensors, through the user's transforms."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from itertools import chain, compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from tarfold.loader.buffers import BufferPool
 from tarfold.loader.collate import channels_first, collate
-from tarfold.loader.decode import Decoder, Failures, is_present
+from tarfold.loader.decode import Decoder, Span, is_present
 from tarfold.loader.forms import Form
+from tarfold.loader.framing import Seeds
 from tarfold.loader.gather import can_gather, gather
 from tarfold.loader.labels import Labeller
-from tarfold.loader.prefetch import INLINE
+from tarfold.loader.order import Order
+from tarfold.loader.prefetch import Threads
 from tarfold.loader.raw import RawSamples
 from tarfold.loader.stats import TRANSFORM, Spent
 from tarfold.loader.transforms import Apply, Call
@@ -26,39 +27,49 @@ from tarfold.shards.hashing import Ints, derive
 from tarfold.shards.schema import INDEX, LABEL, MASK
 
 Batch = dict[str, Any]
-_T = TypeVar("_T")
 
-#: Samples per task of a decoding thread: enough to be worth a task, few enough to share out evenly.
-_CHUNK = 8
-_TASK_BYTES = 12 * 2**20
+#: Enough for a whole window of small samples, whose neighbours on the disk then take one read, and
+#: for 256 images of 224 x 224.
+_TASK_BYTES = 40 * 2**20
 # Keys of the generators, apart from those of the order.
 _SAMPLE_RNG, _BATCH_RNG, _CROP_RNG = 100, 101, 102
 
 
 @dataclass(frozen=True)
 class Task:
-    """One or more consecutive steps of one rank: samples `start` to `stop` of `raw`."""
+    """One or more consecutive steps of one rank, whose samples lie in `raw` from `start` on."""
 
     raw: RawSamples
     start: int
-    stop: int
+    order: Order
     epoch: int
     steps: range
     rank: int
-    #: [step, column]: each sample's place in the epoch's global order.
-    places: Ints
-    #: Places from here on pad the last batch.
-    samples: int
+    #: The rank's columns of the global batch.
+    columns: range
     spent: Spent
 
-    def place(self, at: int) -> int:
-        return int(self.places.flat[at - self.start])
+    @cached_property
+    def places(self) -> Ints:
+        """Each sample's place in the epoch's global order."""
+        return self.order.places(self.steps, self.columns).ravel()
+
+    @property
+    def real(self) -> int:
+        """How many rows of each step are no padding. A padded step is a task of its own."""
+        first = self.steps.start * self.order.global_batch + self.columns.start
+        return min(max(self.order.tape.samples - first, 0), len(self.columns))
+
+    def single_steps(self) -> Iterator["Task"]:
+        for at in range(len(self.steps)):
+            start = self.start + at * len(self.columns)
+            yield replace(self, start=start, steps=self.steps[at : at + 1])
 
 
 class Built(NamedTuple):
     batch: Batch
     #: Why real samples were masked.
-    errors: list[DecodeError]
+    errors: tuple[DecodeError, ...]
     #: How many rows are real samples.
     samples: int
     spent: Spent
@@ -76,100 +87,94 @@ class Batcher:
     buffers: BufferPool = field(default_factory=BufferPool)
 
     def steps_per_task(self, batch_size: int, stored_bytes: int) -> int:
-        """Small batches are made several at a time, since each NumPy call gives up the GIL."""
-        forms = self.forms.values()
+        """Say how many batches to make at once. In the core, Python's cost is by the call."""
+        forms, decoder = self.forms.values(), self.decoder
         if self.transform or self.batch_transform:
             return 1
-        if any(form.feature and self.decoder.is_decoded_media(form.feature) for form in forms):
-            return 1
+        in_core = {name for name, images in decoder.images.items() if images.has_native_jpegs}
+        for feature in filter(None, (form.feature for form in forms)):
+            if decoder.is_decoded_media(feature) and feature.name not in in_core:
+                return 1
         size = sum(math.prod(f.shape) * np.dtype(f.dtype).itemsize for f in forms if f.dtype)
         if self.labeller and self.labeller.kind == "multi":
             size += 4 * self.labeller.classes
-        return max(_TASK_BYTES // (batch_size * max(size, stored_bytes)), 1)
+        if any(form.dtype is None for form in forms):
+            size += stored_bytes
+        return max(_TASK_BYTES // (batch_size * max(size, 1)), 1)
 
-    def build(self, task: Task, pool: Executor) -> list[Built]:
-        """Work per sample goes to `pool`; the rest is done in this thread."""
-        if self.decoder.crop:
-            decoder = replace(self.decoder, crop_seed=partial(self._crop_seed, task))
-            return replace(self, decoder=decoder)._build(task, pool)
-        return self._build(task, pool)
-
-    def _build(self, task: Task, pool: Executor) -> list[Built]:
-        failures: Failures = {} if self.mask_errors else None
+    def build(self, task: Task, threads: Threads) -> list[Built]:
+        """Work per sample goes to `threads`; the rest is done in this one."""
+        size, real = len(task.columns), task.real
+        seeds = None
+        if self.decoder.framing.is_random:
+            seeds = Seeds((self.seed, task.epoch, _CROP_RNG), task.places)
+        stop = task.start + size * len(task.steps)
+        span = Span(task.raw, task.start, stop, seeds, {} if self.mask_errors else None, threads)
         entries: dict[str, Any] = {}
         if self.labeller:
-            entries[LABEL] = self.labeller.batch(task.raw, task.start, task.stop)
+            entries[LABEL] = self.labeller.batch(span.raw, span.start, span.stop)
         if self.transform:
-            entries.update(self._transformed(task, pool, failures))
+            entries.update(self._transformed(task, span))
         else:
             for form in self.forms.values():
-                entries.update(self._feature(form, task, pool, failures))
-        entries[INDEX] = task.raw.rows[task.start : task.stop].copy()
-        entries[MASK] = mask = task.places.ravel() < task.samples
-        size = task.places.shape[1]
-        errors: list[list[DecodeError]] = [[] for _ in task.steps]
-        for at, error in sorted((failures or {}).items()):
-            if mask[at - task.start]:
-                mask[at - task.start] = False
-                errors[(at - task.start) // size].append(error)
-        return [
-            Built(
-                self._finish(entries, slice(n * size, (n + 1) * size), task, step),
-                errors[n],
-                min(max(task.samples - task.place(task.start + n * size), 0), size),
-                task.spent,
-            )
-            for n, step in enumerate(task.steps)
-        ]
+                entries.update(self._feature(form, span))
+        entries[INDEX] = span.rows.copy()
+        entries[MASK] = mask = np.ones(len(span), bool)
+        mask[len(span) - size + real :] = False
+        errors: list[tuple[DecodeError, ...]] = [()] * len(task.steps)
+        for at, error in sorted((span.failures or {}).items()):
+            if mask[at - span.start]:
+                mask[at - span.start] = False
+                errors[(at - span.start) // size] += (error,)
+        batches = _split(entries, len(task.steps))
+        if self.batch_transform:
+            batches = [self._transform_batch(batches[0], task)]
+        return [Built(*pair, real, task.spent) for pair in zip(batches, errors, strict=True)]
 
-    def _finish(self, entries: dict[str, Any], part: slice, task: Task, step: int) -> Batch:
-        batch = {
-            key: torch.from_numpy(entry[part]) if isinstance(entry, np.ndarray) else entry[part]
-            for key, entry in entries.items()
-        }
-        if not self.batch_transform:
-            return batch
+    def _transform_batch(self, batch: Batch, task: Task) -> Batch:
+        assert self.batch_transform is not None
+        (step,) = task.steps
         own = {key: batch[key] for key in (LABEL, INDEX, MASK) if key in batch}
         call = Call(batch, derive(self.seed, task.epoch, _BATCH_RNG, step, task.rank), step)
         with task.spent.on(TRANSFORM):
             return own | self.batch_transform([call])[0]
 
-    def _feature(self, form: Form, task: Task, pool: Executor, failures: Failures) -> Batch:
+    def _feature(self, form: Form, span: Span) -> Batch:
         feature = form.feature
         assert feature is not None
         if can_gather(form):
-            return gather(form, task.raw, task.start, task.stop)
+            if self.batch_transform:  # which then finds the batch in this core's cache
+                span = span.part(range(len(span)))
+            return gather(form, span, self.buffers)
         if form.is_image and not feature.list_axes:
-            return self._images(form, task, pool, failures)
-        decode = partial(self.decoder.values, feature, task.raw, failures=failures)
-        if self.decoder.is_decoded_media(feature):
-            values = list(_in_chunks(pool, decode, task))
+            return self._images(form, span)
+        if self.decoder.is_decoded_media(feature) and not form.is_image:
+            parts = span.threads.share_out(
+                lambda numbers: self.decoder.values(feature, span.part(numbers)), range(len(span))
+            )
+            values = list(chain.from_iterable(parts))
         else:
-            values = decode(task.start, task.stop)
-        return collate(form, values, task.raw.rows[task.start : task.stop], self.buffers)
+            values = self.decoder.values(feature, span)
+        return collate(form, values, span.rows, self.buffers)
 
-    def _images(self, form: Form, task: Task, pool: Executor, failures: Failures) -> Batch:
+    def _images(self, form: Form, span: Span) -> Batch:
         """Decode straight into the batch."""
-        feature, raw = form.feature, task.raw
+        feature = form.feature
         assert feature is not None
-        out = self.buffers.empty((task.stop - task.start, *form.shape), feature.dtype or "")
-
-        def decode(start: int, stop: int) -> Sequence[None]:
-            for at, members in enumerate(raw.members[feature.name].data(start, stop), start):
-                if members:
-                    self.decoder.item(feature, members[0], raw, at, failures, out[at - task.start])
-                else:
-                    out[at - task.start] = 0
-            return ()
-
-        list(_in_chunks(pool, decode, task))
-        entries = {form.key: channels_first(form, out)}
+        out = self.buffers.empty((len(span), *form.shape), feature.dtype or "")
+        entries, outs = {form.key: channels_first(form, out)}, list(out)
         if form.present_key:
-            entries[form.present_key] = is_present(feature, raw, task.start, task.stop)
+            entries[form.present_key] = present = is_present(feature, span)
+            out[~present] = 0
+            outs = list(compress(outs, present))
+        self.decoder.fill_images(feature, span, outs)
         return entries
 
-    def _transformed(self, task: Task, pool: Executor, failures: Failures) -> Batch:
-        samples = list(_in_chunks(pool, partial(self._transform_run, task, failures), task))
+    def _transformed(self, task: Task, span: Span) -> Batch:
+        parts = span.threads.share_out(
+            lambda numbers: self._transform_run(task, span.part(numbers)), range(len(span))
+        )
+        samples = list(chain.from_iterable(parts))
         keys = dict.fromkeys(chain.from_iterable(samples))
         # An optional feature keeps its place in a batch in which no sample has it.
         keys.update({form.key: None for form in self.forms.values() if form.present_key})
@@ -181,7 +186,7 @@ class Batcher:
                         found=", ".join(map(str, keys)),
                     )
                 )
-        rows, entries = task.raw.rows[task.start : task.stop], {}
+        rows, entries = span.rows, {}
         for key in keys:
             if key not in (INDEX, MASK):
                 values = [sample.get(key) for sample in samples]
@@ -190,39 +195,37 @@ class Batcher:
                 )
         return entries
 
-    def _transform_run(self, task: Task, failures: Failures, start: int, stop: int) -> list[Batch]:
+    def _transform_run(self, task: Task, span: Span) -> list[Batch]:
         assert self.transform is not None
         columns = {
-            key: self.decoder.values(form.feature, task.raw, start, stop, failures)
+            key: self.decoder.values(form.feature, span)
             for key, form in self.forms.items()
             if form.feature
         }
-        columns[INDEX] = task.raw.rows[start:stop].tolist()
+        columns[INDEX] = span.rows.tolist()
         if self.labeller:
-            columns[LABEL] = self.labeller.samples(task.raw, start, stop)
+            columns[LABEL] = self.labeller.samples(span.raw, span.start, span.stop)
         key = derive(self.seed, task.epoch, _SAMPLE_RNG)
+        places = task.places[span.start - task.start : span.stop - task.start].tolist()
         calls = [
             Call(
                 {name: values[at] for name, values in columns.items() if values[at] is not None},
-                derive(key, task.place(start + at)),
+                derive(key, place),
                 columns[INDEX][at],
             )
-            for at in range(stop - start)
+            for at, place in enumerate(places)
         ]
         with task.spent.on(TRANSFORM):
             return self.transform(calls)
 
-    def _crop_seed(self, task: Task, at: int) -> int:
-        return derive(self.seed, task.epoch, _CROP_RNG, task.place(at))
 
-
-def _in_chunks(
-    pool: Executor, work: Callable[[int, int], Iterable[_T]], task: Task
-) -> Iterator[_T]:
-    def timed(start: int, stop: int) -> Iterable[_T]:
-        with task.spent.decoding():
-            return work(start, stop)
-
-    starts = range(task.start, task.stop, _CHUNK)
-    ends = [*starts[1:], task.stop]
-    return chain.from_iterable(pool.map(work if pool is INLINE else timed, starts, ends))
+def _split(entries: dict[str, Any], steps: int) -> list[Batch]:
+    """Cut a task's entries into its steps' batches, with tensors in place of arrays."""
+    columns: list[Iterable[Any]] = []
+    for entry in entries.values():
+        size = len(entry) // steps
+        if isinstance(entry, np.ndarray):
+            columns.append(map(torch.from_numpy, entry.reshape(steps, size, *entry.shape[1:])))
+        else:
+            columns.append([entry[at : at + size] for at in range(0, len(entry), size)])
+    return [dict(zip(entries, parts, strict=True)) for parts in zip(*columns, strict=True)]

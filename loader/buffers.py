@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 _WORTH_KEEPING = 2**20
 #: Per size. A caller who lets go of many batches at once gets the rest of the memory back.
-_MOST_KEPT = 4
+_MOST_KEPT = 6
 
 
 def keep_freed_arrays() -> None:

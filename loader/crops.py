@@ -62,8 +62,23 @@ class RandomCrop:
             if 0 < rows <= height and 0 < columns <= width:
                 top, left = int(draw() * (height - rows + 1)), int(draw() * (width - columns + 1))
                 return Box(top, left, rows, columns, flip)
-        ratio = min(max(width / height, narrow), wide)
-        return _middle(height, width, ratio, 1)._replace(flip=flip)
+        return self._last_resort(height, width)._replace(flip=flip)
+
+    def _last_resort(self, height: int, width: int) -> Box:
+        narrow, wide = self.ratio
+        return _middle(height, width, min(max(width / height, narrow), wide), 1)
+
+    def _least_sides(self, height: int, width: int) -> Size:
+        """Return a height and a width that no seed's box falls below."""
+        area, (narrow, wide) = height * width * self.scale[0], self.ratio
+        box = self._last_resort(height, width)
+        rows, columns = int(math.sqrt(area / wide)), int(math.sqrt(area * narrow))
+        return min(rows, box.height), min(columns, box.width)
+
+    @property
+    def _numbers(self) -> tuple[float, ...]:
+        """The crop as the core takes it."""
+        return (*self.scale, *self.ratio, bool(self.flip))
 
 
 @dataclass(frozen=True)
@@ -82,6 +97,11 @@ class CenterCrop:
 
     def _box(self, seed: int, target: Size, height: int, width: int) -> Box:
         return _middle(height, width, target[1] / target[0], self.fraction)
+
+    @property
+    def _numbers(self) -> tuple[float, ...]:
+        """The crop as the core takes it."""
+        return (self.fraction,)
 
 
 Crop = RandomCrop | CenterCrop

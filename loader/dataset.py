@@ -5,14 +5,16 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from tarfold.loader.caching.store import Cache, cached
-from tarfold.loader.decode import Decoder
+from tarfold.loader.decode import Decoder, Span
 from tarfold.loader.fetch import Reader
+from tarfold.loader.framing import Framing
 from tarfold.loader.labels import Labeller
 from tarfold.loader.order import Tape
 from tarfold.loader.ranks import find_ranks, given_ranks, require_own_thread
@@ -94,10 +96,10 @@ class Dataset:
             ) from None
         if not -len(self) <= position < len(self):
             raise IndexError(f"there is no position {position} among {len(self):,} samples")
-        features = self._choose(None)
-        raw = self._reader.fetch(self._view.rows(np.array([position % len(self)])), features)
-        decoder = Decoder(self._reader.tar_url, self._decode)
-        values = {feature.name: decoder.values(feature, raw, 0, 1)[0] for feature in features}
+        features, decoder = self._choose(None), self._decoder
+        rows = self._view.rows(np.array([position % len(self)]))
+        raw = self._reader.fetch(rows, features, decoded=decoder.caches)
+        values = {feature.name: decoder.values(feature, Span(raw, 0, 1))[0] for feature in features}
         sample = {name: value for name, value in values.items() if value is not None}
         if INDEX not in values:
             sample[INDEX] = int(raw.rows[0])
@@ -172,6 +174,11 @@ class Dataset:
         tape = self._tape(whole_number("seed", seed, 0))
         view = self._for_order(shuffle)
         return Pipeline(Samples(self._reader, view, tape, shuffle, ranks or find_ranks()))
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        """For `ds[i]`."""
+        return Decoder.of(self._reader, self._choose(None), self._decode, Framing(), len(self))
 
     def _in(self, folds: set[int]) -> "Dataset":
         shards = enumerate(self._reader.manifest.shards)

@@ -3,25 +3,66 @@
 import gzip
 import io
 import json
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tarfold.loader.crops import Crop, Size
-from tarfold.loader.images import decode_image
+from tarfold.loader.cached_images import CachedImageDecoder
+from tarfold.loader.caching.decoded import DecodedImages
+from tarfold.loader.caching.store import CachedStore
+from tarfold.loader.fetch import Reader
+from tarfold.loader.framing import Framing, Seeds
+from tarfold.loader.image_decoder import ImageDecoder, ImageJob
+from tarfold.loader.lookup import item_bytes
+from tarfold.loader.prefetch import Threads
+from tarfold.loader.ragged import counts_of
 from tarfold.loader.raw import RawSamples
 from tarfold.shards.errors import DecodeError, explain, needs_extra
+from tarfold.shards.hashing import Ints
 from tarfold.shards.index import feature_column
 from tarfold.shards.media import AUDIO_FORMATS, ENCODED_SUFFIXES, NUMBER_SUFFIXES, media_format
+from tarfold.shards.runs import edges_of
 from tarfold.shards.schema import Feature
-from tarfold.shards.tar import NPY_HEADER, npy_array
+from tarfold.shards.tar import npy_array
 
 #: Takes the place of each sample that cannot be decoded. Without it, that is an error.
 Failures = dict[int, DecodeError] | None
+
+
+@dataclass(frozen=True)
+class Span:
+    """Samples `start` to `stop` of `raw`, with all else that decoding them takes."""
+
+    raw: RawSamples
+    start: int
+    stop: int
+    #: One for each of these samples, if their images are cropped at random.
+    seeds: Seeds | None = None
+    failures: Failures = None
+    threads: Threads = Threads()  # noqa: RUF009 (a tuple)
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def part(self, numbers: range) -> "Span":
+        """Return some of the samples, by their numbers here, for one thread to decode alone."""
+        seeds = self.seeds and self.seeds.only(slice(numbers.start, numbers.stop))
+        start, stop = self.start + numbers.start, self.start + numbers.stop
+        return Span(self.raw, start, stop, seeds, self.failures)
+
+    @property
+    def rows(self) -> Ints:
+        return self.raw.rows[self.start : self.stop]
+
+    def owners(self, feature: Feature) -> Ints:
+        """Return the number here of the sample that each of the feature's members belongs to."""
+        counts = counts_of(self.raw.stored[feature.name], self.start, self.stop)
+        return np.arange(len(self)).repeat(counts)
 
 
 @dataclass(frozen=True)
@@ -30,51 +71,92 @@ class Decoder:
     locate: Callable[[int], str]
     #: Whether media are decoded, or left as their bytes.
     media: bool
-    image_size: Size | None = None
-    crop: Crop | None = None
-    #: By the sample, so that its images and masks are cropped alike.
-    crop_seed: Callable[[int], int] = int
+    framing: Framing
+    #: By the name of each feature whose images are decoded.
+    images: Mapping[str, ImageDecoder]
+    #: The same, if there is a cache of decoded images.
+    cached: Mapping[str, CachedImageDecoder]
+
+    @classmethod
+    def of(
+        cls,
+        reader: Reader,
+        features: Sequence[Feature],
+        media: bool,
+        framing: Framing,
+        samples: int,
+    ) -> "Decoder":
+        """Make the decoder for these features of a view that has so many samples."""
+        store, cached = reader.store, {}
+        images = {
+            one.name: ImageDecoder(one, framing)
+            for one in features
+            if media and one.content == "image"
+        }
+        if isinstance(store, CachedStore) and store.keeps_decoded:
+            cached = {name: CachedImageDecoder.of(images[name], store, samples) for name in images}
+        return cls(reader.tar_url, media, framing, images, cached)
+
+    @property
+    def caches(self) -> dict[str, DecodedImages]:
+        return {name: decoder.cache for name, decoder in self.cached.items()}
 
     def is_decoded_media(self, feature: Feature) -> bool:
         return self.media and feature.content in ("image", "audio", "encoded")
 
     def item_shape(self, feature: Feature) -> tuple[int, ...]:
         """The largest shape of a decoded item."""
-        if feature.content == "image" and self.image_size:
-            return (*self.image_size, feature.item_shape[2])
+        if feature.content == "image" and self.framing.size:
+            return (*self.framing.size, feature.item_shape[2])
         return feature.item_shape
 
-    def values(
-        self, feature: Feature, raw: RawSamples, start: int, stop: int, failures: Failures = None
-    ) -> list[Any]:
+    def values(self, feature: Feature, span: Span) -> list[Any]:
         """Each sample's value, or None where it has none. Arrays are the caller's to change."""
-        column = feature_column(feature)
-        listed = raw.columns[column][start:stop].to_pylist() if column else [None] * (stop - start)
         if feature.storage == "inline":
-            return _inline_values(feature, listed)
+            return _inline_values(feature, span)
         if feature.storage == "packed":
-            items: Sequence[Any] = _packed_items(feature, raw, start, stop)
+            items: Any = _packed_items(feature, span)
+            counts = packed_lengths(feature, span)
         else:
-            items = [
-                [self.item(feature, data, raw, at, failures) for data in members]
-                for at, members in enumerate(raw.members[feature.name].data(start, stop), start)
-            ]
-        present = is_present(feature, raw, start, stop).tolist()
+            items = self._member_items(feature, span)
+            counts = counts_of(span.raw.stored[feature.name], span.start, span.stop)
+        steps = _listed(feature, span) if feature.steps else [None] * len(span)
+        bounds, present = pairwise(edges_of(counts).tolist()), is_present(feature, span).tolist()
         return [
-            feature.nest(flat, steps if feature.steps else None) if there else None
-            for flat, steps, there in zip(items, listed, present, strict=True)
+            feature.nest(items[begin:end], own_steps) if there else None
+            for (begin, end), own_steps, there in zip(bounds, steps, present, strict=True)
         ]
 
-    def item(
-        self,
-        feature: Feature,
-        data: memoryview,
-        raw: RawSamples,
-        at: int,
-        failures: Failures,
-        out: NDArray[Any] | None = None,
-    ) -> Any:
-        """One member of sample `at`. An image goes into `out`, if given."""
+    def fill_images(self, feature: Feature, span: Span, outs: list[Any]) -> None:
+        """Decode the feature's members into `outs`. One that is None gets a new array."""
+        members = span.raw.members(feature.name, span.start, span.stop)
+        seeds = span.seeds or Seeds.unused(len(span))
+        if feature.optional or feature.list_axes:
+            seeds = seeds.only(span.owners(feature))  # a sample's images are cropped alike
+        job = ImageJob(members, seeds, outs, span.threads)
+        (self.cached or self.images)[feature.name].decode(job)
+        for at, cause in sorted(job.errors.items()):
+            self._fail(feature, span, int(span.owners(feature)[at]), cause)
+            if outs[at] is None or self.images[feature.name].shape is None:
+                outs[at] = np.empty(self.item_shape(feature), feature.dtype)
+            outs[at][...] = 0
+
+    def keep_images(self, raw: RawSamples, threads: Threads) -> None:
+        """Put these samples' images into the cache of decoded ones, if there is one."""
+        for name, decoder in self.cached.items():
+            decoder.keep(raw.members(name, 0, len(raw.rows)), threads)
+
+    def _member_items(self, feature: Feature, span: Span) -> list[Any]:
+        """Decode all of the feature's members, one sample after the other."""
+        members = span.raw.members(feature.name, span.start, span.stop)
+        if feature.name in self.images:
+            outs = self.images[feature.name].new_outs(len(members))
+            self.fill_images(feature, span, outs)
+            return outs
+        pairs = zip(members.data(), span.owners(feature).tolist(), strict=True)
+        return [self._item(feature, data, span, owner) for data, owner in pairs]
+
+    def _item(self, feature: Feature, data: memoryview, span: Span, owner: int) -> Any:
         if feature.content == "array":
             return npy_array(data, feature.stored_dtype or "").copy()
         if feature.content == "text":
@@ -82,67 +164,75 @@ class Decoder:
         if not self.is_decoded_media(feature):
             return bytes(data)
         try:
-            if feature.content == "image":
-                size, crop = self.image_size, self.crop
-                box = partial(crop._box, self.crop_seed(at), size) if crop and size else None
-                return decode_image(data, feature, size, out, box)
             if feature.content == "encoded":
                 return _decode_member(bytes(data), feature)
             return _decode_audio(data, feature)
         except (ImportError, MemoryError):
             raise
         except Exception as cause:  # each decoder has errors of its own
-            row = int(raw.rows[at])
-            error = DecodeError(
-                explain(
-                    f"cannot decode {feature.name!r} of sample {row} in {self.locate(row)}: "
-                    f"{cause}",
-                    fix="Loader(on_error='mask') passes over it; decode=False gives its bytes",
-                )
-            )
-            if failures is None:
-                raise error from cause
-            failures.setdefault(at, error)
+            self._fail(feature, span, owner, cause)
         if feature.content == "encoded":
             return 0 if feature.formats[0] in NUMBER_SUFFIXES else None
-        if out is None:
-            return np.zeros(self.item_shape(feature), feature.dtype)
-        out[...] = 0
-        return out
+        return np.zeros(self.item_shape(feature), feature.dtype)
+
+    def _fail(self, feature: Feature, span: Span, owner: int, cause: Exception) -> None:
+        """Raise that a sample cannot be decoded, or note it among the span's failures."""
+        row = int(span.rows[owner])
+        error = DecodeError(
+            explain(
+                f"cannot decode {feature.name!r} of sample {row} in {self.locate(row)}: {cause}",
+                fix="Loader(on_error='mask') passes over it; decode=False gives its bytes",
+            )
+        )
+        if span.failures is None:
+            raise error from cause
+        span.failures.setdefault(span.start + owner, error)
 
 
-def is_present(feature: Feature, raw: RawSamples, start: int, stop: int) -> NDArray[np.bool_]:
+def is_present(feature: Feature, span: Span) -> NDArray[np.bool_]:
+    raw, chosen, name = span.raw, slice(span.start, span.stop), feature_column(feature)
     if not feature.optional:
-        return np.ones(stop - start, bool)
-    if column := feature_column(feature):
-        valid: NDArray[np.bool_] = raw.columns[column][start:stop].is_valid().to_numpy(False)
+        return np.ones(len(span), bool)
+    if name in raw.others:
+        valid: NDArray[np.bool_] = raw.others[name][chosen].is_valid().to_numpy(False)
         return valid
-    return np.diff(raw.members[feature.name].first[start : stop + 1]) > 0
+    return (raw.numbers[name] if name else raw.stored[feature.name]).present[chosen].copy()
 
 
-def packed_lengths(feature: Feature, raw: RawSamples, start: int, stop: int) -> NDArray[np.int64]:
+def packed_lengths(feature: Feature, span: Span) -> Ints:
     """How many items each sample's .npy member holds."""
-    members = raw.members[feature.name]
-    first = members.first[start : stop + 1]
-    item_bytes = np.dtype(feature.stored_dtype).itemsize * int(np.prod(feature.item_shape))
-    lengths = np.zeros(stop - start, np.int64)
-    lengths[np.diff(first) > 0] = (members.size[first[0] : first[-1]] - NPY_HEADER) // item_bytes
+    column = span.raw.stored[feature.name]
+    sizes = column.between(span.start, span.stop)["size"]
+    lengths = np.zeros(len(span), np.int64)
+    lengths[column.present[span.start : span.stop]] = sizes // item_bytes(feature)
     return lengths
 
 
-def packed_items(feature: Feature, raw: RawSamples, start: int, stop: int) -> NDArray[Any]:
+def _packed_items(feature: Feature, span: Span) -> NDArray[Any]:
     """All the samples' items in one new array."""
-    flat = raw.members[feature.name].gather(start, stop, feature.stored_dtype or "")
-    return flat.astype(feature.dtype, copy=False).reshape(-1, *feature.item_shape)
+    members = span.raw.members(feature.name, span.start, span.stop)
+    edges = edges_of(members.table["size"] // item_bytes(feature))
+    items = np.empty((edges[-1], *feature.item_shape), feature.dtype)
+    edges *= items.itemsize * math.prod(feature.item_shape)
+    members.gather(items, edges, feature.stored_dtype != feature.dtype, span.threads.workers)
+    return items
 
 
-def _packed_items(feature: Feature, raw: RawSamples, start: int, stop: int) -> list[NDArray[Any]]:
-    items = packed_items(feature, raw, start, stop)
-    ends = np.cumsum(packed_lengths(feature, raw, start, stop)).tolist()
-    return [items[begin:end] for begin, end in zip([0, *ends], ends, strict=False)]
+def _listed(feature: Feature, span: Span) -> list[Any]:
+    """The feature's column of the index, as Python's values."""
+    name = feature_column(feature) or ""
+    if name in span.raw.others:
+        return list(span.raw.others[name][span.start : span.stop].to_pylist())
+    column = span.raw.numbers[name]
+    items = column.between(span.start, span.stop).tolist()
+    bounds = pairwise(edges_of(counts_of(column, span.start, span.stop)).tolist())
+    pairs = zip(bounds, column.present[span.start : span.stop].tolist(), strict=True)
+    is_one = feature.storage == "inline" and not feature.list_axes
+    return [(items[a] if is_one else items[a:b]) if there else None for (a, b), there in pairs]
 
 
-def _inline_values(feature: Feature, values: list[Any]) -> list[Any]:
+def _inline_values(feature: Feature, span: Span) -> list[Any]:
+    values = _listed(feature, span)
     if feature.content != "number" or feature.single:
         return values
     if feature.steps is None:

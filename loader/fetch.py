@@ -1,24 +1,29 @@
-"""From row numbers to checked bytes: merge members into ranges, read them, compare their CRCs."""
+"""From row numbers to raw samples: look their members up, and bring those near in long reads."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from functools import cached_property
 from itertools import chain, groupby
-from operator import attrgetter
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
+from tarfold import core
+from tarfold.loader.caching.decoded import DecodedImages, keys_of
+from tarfold.loader.lookup import Lookup, read_lookup
+from tarfold.loader.members import MEMBER, NOWHERE, Members, Place, Sources
 from tarfold.loader.prefetch import INLINE
-from tarfold.loader.raw import ALL_MEMBERS, Members, RawSamples
+from tarfold.loader.ragged import Column, Even, counts_of, take
+from tarfold.loader.raw import ALL_MEMBERS, RawSamples
 from tarfold.shards.hashing import Ints
-from tarfold.shards.index import ShardIndex, feature_column, read_checked, read_index
+from tarfold.shards.index import feature_column
 from tarfold.shards.join import Joined
 from tarfold.shards.machine import available_memory
-from tarfold.shards.runs import edges_of, spans
 from tarfold.shards.schema import Feature
-from tarfold.shards.tar import BLOCK
+from tarfold.shards.storage import Store
 
 #: Reading over a gap this small is cheaper than another request.
 _GAP_BYTES = 32_000
@@ -26,24 +31,6 @@ _GAP_BYTES = 32_000
 _RANGE_BYTES = 8 * 2**20
 #: Of the free memory. A host may have eight ranks, each with a few datasets.
 _INDEX_SHARE = 1 / 32
-
-
-class _Range(NamedTuple):
-    shard: int
-    start: int
-    stop: int
-    crc_before: int
-    crc_after: int
-
-
-class _Found(NamedTuple):
-    """The wanted members of some shards, in the order of their samples."""
-
-    sample: Ints
-    feature: Ints
-    range: Ints
-    offset: Ints
-    size: Ints
 
 
 class Reader:
@@ -54,8 +41,9 @@ class Reader:
         self.manifest = manifest = source.manifest
         #: The row at which each shard begins, and then the dataset's length.
         self.edges = np.cumsum([0, *(shard.samples for shard in manifest.shards)])
-        self._numbers = {feature.name: n for n, feature in enumerate(manifest.features)}
-        self._indexes: dict[int, tuple[ShardIndex, int]] = {}
+        self._tars = [shard.tar for shard in manifest.shards]
+        #: With their sizes, by the shard and by whether they list its members by feature.
+        self._indexes: dict[tuple[int, bool], tuple[Lookup, int]] = {}
         self._index_budget = available_memory() * _INDEX_SHARE
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -66,109 +54,152 @@ class Reader:
         return self.manifest.fingerprint
 
     def shard_of(self, rows: Any) -> Any:
-        return np.searchsorted(self.edges, rows, "right") - 1
+        return self.edges[1:].searchsorted(rows, "right")
 
     def tar_url(self, row: int) -> str:
-        return self.store.url(self.manifest.shards[self.shard_of(row)].tar.path)
+        return self.store.url(self._tars[self.shard_of(row)].path)
 
     def fetch(
-        self, rows: Ints, features: Sequence[Feature] | None, pool: Executor = INLINE
+        self,
+        rows: Ints,
+        features: Sequence[Feature] | None,
+        pool: Executor = INLINE,
+        decoded: Mapping[str, DecodedImages] | None = None,
     ) -> RawSamples:
-        """These rows' features, in this order. With `features=None`, their members as they are."""
-        unique, order = np.unique(rows, return_inverse=True)
-        shards, firsts = np.unique(self.shard_of(unique), return_index=True)
-        indexes = self._load_indexes(shards.tolist(), pool)
-        stored = {f.name: self._numbers[f.name] for f in features or () if f.storage != "inline"}
-        # The last entry is for the JSON member, whose number is -1.
-        wanted = np.full(len(self._numbers) + 1, features is None)
-        wanted[list(stored.values())] = True
+        """These rows' features, in this order. With `features=None`, their members as they are.
+
+        Images that are among the `decoded` ones of their feature are not fetched.
+        """
+        shard = self.shard_of(rows)
+        shards = np.bincount(shard).nonzero()[0]
+        which, local = shards.searchsorted(shard), rows - self.edges[shard]
+        lookups = self._load_indexes(shards.tolist(), features is not None, pool)
+
         names = ["label", *filter(None, map(feature_column, features or ()))]
-
-        ranges: list[_Range] = []
-        found, tables = [], []
-        for (shard, index), first, part in zip(
-            indexes.items(), firsts, np.split(unique, firsts[1:]), strict=True
-        ):
-            local = part - self.edges[shard]
-            found.append(_locate(shard, index, local, first, wanted, ranges))
-            tables.append(_rows_of(index.values.select(names), local))
-        table = pa.concat_tables(tables).combine_chunks().take(order)
-        columns = {name: table[name].combine_chunks() for name in names}
-        buffers = self._read_all(ranges, pool)
-
-        joined = _Found(*map(np.concatenate, zip(*found, strict=True)))
-        groups: dict[str | None, Any] = {name: joined.feature == n for name, n in stored.items()}
-        if features is None:
-            groups[ALL_MEMBERS] = slice(None)
-        members = {
-            name: _members(joined, chosen, len(unique), buffers).take(order)
-            for name, chosen in groups.items()
+        numbers = {
+            name: take([lookup.numbers[name] for lookup in lookups], which, local)
+            for name in names
+            if name in lookups[0].numbers
         }
-        return RawSamples(rows, columns, members)
+        others = _take_others(
+            lookups, [name for name in names if name not in numbers], which, local
+        )
+        wanted: list[str | None] = [ALL_MEMBERS]
+        if features is not None:
+            wanted = [feature.name for feature in features if feature.storage != "inline"]
+        stored = {name: _take_members(lookups, name, which, local) for name in wanted}
+        sources = self._bring_near(shards.tolist(), stored, decoded or {}, pool)
+        return RawSamples(rows, numbers, others, stored, sources)
 
-    def _load_indexes(self, shards: list[int], pool: Executor) -> dict[int, ShardIndex]:
+    def _load_indexes(self, shards: list[int], by_feature: bool, pool: Executor) -> list[Lookup]:
         """No lock guards the cache, since a fork could copy one while it is held. At worst two
         threads load the same index."""
-        cached = {shard: self._indexes.get(shard) for shard in shards}
-        absent = [shard for shard, entry in cached.items() if entry is None]
+        cached = {key: self._indexes.get(key) for key in ((one, by_feature) for one in shards)}
+        absent = [key for key, entry in cached.items() if entry is None]
         loaded = dict(zip(absent, pool.map(self._read_index, absent), strict=True))
         if loaded:
-            self._indexes.update({shard: (index, index.nbytes) for shard, index in loaded.items()})
+            self._indexes.update({key: (lookup, lookup.nbytes) for key, lookup in loaded.items()})
             entries = self._indexes.copy()
             excess = sum(size for _, size in entries.values()) - self._index_budget
-            for shard, (_, size) in entries.items():
-                if excess > 0 and shard not in cached:
-                    self._indexes.pop(shard, None)
+            for key, (_, size) in entries.items():
+                if excess > 0 and key not in cached:
+                    self._indexes.pop(key, None)
                     excess -= size
-        return {shard: entry[0] if entry else loaded[shard] for shard, entry in cached.items()}
+        return [entry[0] if entry else loaded[key] for key, entry in cached.items()]
 
-    def _read_index(self, shard: int) -> ShardIndex:
-        return read_index(self.store, self.manifest, self.manifest.shards[shard])
+    def _read_index(self, key: tuple[int, bool]) -> Lookup:
+        shard, by_feature = key
+        return read_lookup(self.store, self.manifest, self.manifest.shards[shard], by_feature)
 
-    def _read_all(self, ranges: list[_Range], pool: Executor) -> list[pa.Buffer]:
-        # A task per range would spend more time handing the GIL over than reading short ones.
-        size = max(-(-len(ranges) // self.store.concurrency), 1)
-        shares = (ranges[at : at + size] for at in range(0, len(ranges), size))
-        return list(chain.from_iterable(pool.map(self._read, shares)))
+    def _bring_near(
+        self,
+        shards: list[int],
+        stored: Mapping[str | None, Column],
+        decoded: Mapping[str, DecodedImages],
+        pool: Executor,
+    ) -> Sources:
+        """Get the members into the system's page cache, or into memory.
 
-    def _read(self, ranges: list[_Range]) -> list[pa.Buffer]:
-        buffers = []
-        for shard, group in groupby(ranges, attrgetter("shard")):
-            tar = self.manifest.shards[shard].tar
-            buffers += read_checked(self.store, tar, [one[1:] for one in group])
-        return buffers
+        The core reads local files itself, as it checks them. All else is read here in runs, and
+        each member's `source` then names its run.
+        """
+        store = self.store
+        if decoded and stored.keys() == decoded.keys():
+            store = next(iter(decoded.values())).source_of_files
+        sources = Sources(
+            [self._place(store, shard) for shard in shards], shards, store, self._tars
+        )
+        needed = {
+            name: _needed(Members(sources, column.items), decoded.get(name or ""))
+            for name, column in stored.items()
+        }
+        tables = [stored[name].items[chosen] for name, chosen in needed.items()]
+        members = Members(sources, _joined(tables))
+        if NOWHERE not in sources.places:
+            core.native.read_ahead(sources.places, members.table, _GAP_BYTES, _RANGE_BYTES)
+            return sources
+        runs, run_of = members.find_runs(_GAP_BYTES, _RANGE_BYTES)
+        runs = [(shards[source], start, stop) for source, start, stop in runs]
+        run_of += len(shards)
+        for (name, chosen), table in zip(needed.items(), tables, strict=True):
+            stored[name].items["source"][chosen] = run_of[: len(table)]
+            run_of = run_of[len(table) :]
+        return sources._replace(
+            places=[*sources.places, *self._read_all(store, runs, pool)],
+            shards=[*shards, *(shard for shard, _, _ in runs)],
+        )
+
+    def _place(self, store: Store, shard: int) -> Place:
+        tar = self._tars[shard]
+        path = store.local_path(tar.path) if core.is_native else None
+        return (path, tar.size) if path else NOWHERE
+
+    def _read_all(
+        self, store: Store, runs: list[tuple[int, int, int]], pool: Executor
+    ) -> list[Place]:
+        def read(share: list[tuple[int, int, int]]) -> list[Place]:
+            places = []
+            for shard, group in groupby(share, itemgetter(0)):
+                tar, ranges = self._tars[shard], [run[1:] for run in group]
+                parts = zip(store.read_ranges(tar.path, ranges, tar.size), ranges, strict=True)
+                places += [(memoryview(part).cast("B"), start) for part, (start, _) in parts]
+            return places
+
+        # A task per run would spend more time handing the GIL over than reading short ones.
+        size = max(-(-len(runs) // store.concurrency), 1)
+        shares = (runs[at : at + size] for at in range(0, len(runs), size))
+        return list(chain.from_iterable(pool.map(read, shares)))
 
 
-def _locate(
-    shard: int, index: ShardIndex, local: Ints, first: int, wanted: Any, ranges: list[_Range]
-) -> _Found:
-    """Find the wanted members of a shard's sorted samples, and add the ranges that hold them."""
-    counts = index.first[local + 1] - index.first[local]
-    member = spans(index.first[local], counts)
-    keep = wanted[index.feature[member]]
-    member, sample = member[keep], np.repeat(first + np.arange(len(local)), counts)[keep]
-    starts, stops = index.edge[member], index.edge[member + 1]
-
-    opens = np.ones(len(member), bool)
-    opens[1:] = starts[1:] - stops[:-1] > _GAP_BYTES
-    piece = (starts - starts[opens][np.cumsum(opens) - 1]) // _RANGE_BYTES
-    opens[1:] |= piece[1:] != piece[:-1]
-    which = np.cumsum(opens) - 1
-    # Member m lies between edges m and m + 1. A range's last member is the one before the next's.
-    begin, end = member[opens], member[np.roll(opens, -1)] + 1
-    bounds = (index.edge[begin], index.edge[end], index.crc[begin], index.crc[end])
-    before = len(ranges)
-    ranges += (_Range(shard, *one) for one in zip(*(a.tolist() for a in bounds), strict=True))
-    offset = starts + BLOCK - starts[opens][which]
-    return _Found(sample, index.feature[member], before + which, offset, index.size[member])
+def _take_members(lookups: list[Lookup], name: str | None, which: Ints, local: Ints) -> Column:
+    """Take the rows' members, each with the position of its shard among `lookups` as its source."""
+    column = take([lookup.stored[name] for lookup in lookups], which, local)
+    if isinstance(column, Even) and column.width == 1:
+        column.items["source"] = which
+    else:
+        column.items["source"] = which.repeat(counts_of(column, 0, len(which)))
+    return column
 
 
-def _rows_of(table: pa.Table, local: Ints) -> pa.Table:
-    is_run = local[-1] - local[0] + 1 == len(local)
-    return table.slice(local[0], len(local)) if is_run else table.take(local)
+def _take_others(
+    lookups: list[Lookup], names: list[str], which: Ints, local: Ints
+) -> dict[str, pa.Array]:
+    if not names:
+        return {}
+    order = which.argsort(kind="stable")
+    parts = np.split(local[order], np.bincount(which).cumsum()[:-1])
+    tables = [one.others.select(names).take(part) for one, part in zip(lookups, parts, strict=True)]
+    table = pa.concat_tables(tables).take(order.argsort())
+    return {name: table[name].combine_chunks() for name in names}
 
 
-def _members(found: _Found, chosen: Any, samples: int, buffers: list[pa.Buffer]) -> Members:
-    first = edges_of(np.bincount(found.sample[chosen], minlength=samples))
-    size = found.size[chosen].astype(np.int64)
-    return Members(buffers, first, found.range[chosen], found.offset[chosen], size)
+def _needed(members: Members, decoded: DecodedImages | None) -> Any:
+    """Return an index that chooses the members which must be read."""
+    if decoded is None:
+        return slice(None)
+    decoded.refresh()
+    return np.array([key not in decoded for key in keys_of(members)], bool)
+
+
+def _joined(tables: list[NDArray[np.void]]) -> NDArray[np.void]:
+    return tables[0] if len(tables) == 1 else np.concatenate([np.empty(0, MEMBER), *tables])

@@ -80,7 +80,7 @@ def _form(
     lists = feature.list_axes
     shape = (*(most for _, most in lists), *decoder.item_shape(feature))
     if feature.content == "image":
-        if varies(feature.shape) and not decoder.image_size and not transformed:
+        if varies(feature.shape) and not decoder.framing.size and not transformed:
             raise UsageError(
                 explain(
                     f"the images of {feature.key!r} differ in size, so they cannot be stacked",

@@ -1,15 +1,15 @@
-"""Decoding an image to [height, width, channels], with the channels and depth of its feature."""
+"""Decoding one image to [height, width, channels], with the channels and depth of its feature."""
 
 import io
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
-from tarfold.loader.crops import Box, Size
+from tarfold.loader.framing import SCALES, Cut, Extent
 from tarfold.shards import media
 from tarfold.shards.schema import Feature
 
@@ -19,14 +19,16 @@ _LOST_PIXELS = re.compile(r"premature end|bad \w+ code|instead of RST", re.IGNOR
 _PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "I", "I;16", "I;16B", "F")
 
 
+class Decoded(NamedTuple):
+    extent: Extent
+    #: The whole image at 1 / scale, by the scale.
+    levels: dict[int, NDArray[Any]]
+
+
 def decode_image(
-    data: memoryview,
-    feature: Feature,
-    size: Size | None = None,
-    out: NDArray[Any] | None = None,
-    choose: Callable[[int, int], Box] | None = None,
-) -> NDArray[Any]:
-    """Decode, keep the box that `choose` gives, resize to `size`, and put the result in `out`.
+    data: memoryview, feature: Feature, scales: Callable[[Extent], Sequence[int]]
+) -> Decoded:
+    """Decode an image at the scales that are chosen for its extent.
 
     At full size the pixels are Pillow's. Any exception means that the bytes are no valid image.
     """
@@ -34,64 +36,31 @@ def decode_image(
     if encoding not in media.IMAGE_FORMATS:
         raise ValueError(f"its {len(data):,} bytes are no image file")
     channels = feature.item_shape[2]
-    decoded = None
-    if encoding == "jpeg" and feature.dtype == "uint8" and channels in _JPEG_COLOURS:
-        decoded = _turbo_jpeg(data, channels, size, out, choose)
-    if decoded is None:
-        whole = _conform(_any_image(data, encoding, feature.mask and channels == 1), feature)
-        decoded = whole, choose(*whole.shape[:2]) if choose else None
-    pixels, box = decoded
-    if box:
-        pixels = pixels[box.top : box.top + box.height, box.left : box.left + box.width]
-    flip = box and box.flip
-    if size is not None and pixels.shape[:2] != size:
-        direct = None if flip else out
-        pixels = _nearest(pixels, size) if feature.mask else _bilinear(pixels, size, direct)
-    if flip:
-        pixels = _mirrored(pixels)
-    if out is None:
-        return np.require(pixels, requirements=["C", "W"])
-    if pixels.shape != out.shape:
-        raise ValueError(f"it decodes to {pixels.shape}, but its header promised {out.shape}")
-    if pixels is not out:
-        out[...] = pixels
-    return out
+    is_usual = encoding == "jpeg" and feature.dtype == "uint8" and channels in _JPEG_COLOURS
+    if is_usual and (decoded := _turbo_jpeg(data, _JPEG_COLOURS[channels], scales)):
+        return decoded
+    pixels = _conform(_any_image(data, encoding, feature.mask and channels == 1), feature)
+    return Decoded(Extent(*pixels.shape[:2]), {1: np.ascontiguousarray(pixels)})
 
 
 def _turbo_jpeg(
-    data: memoryview,
-    channels: int,
-    size: Size | None,
-    out: NDArray[Any] | None,
-    choose: Callable[[int, int], Box] | None,
-) -> tuple[NDArray[Any], Box | None] | None:
-    """Straight into `out` where the sizes agree. None for the JPEGs that Pillow must read."""
+    data: memoryview, colours: str, scales: Callable[[Extent], Sequence[int]]
+) -> Decoded | None:
+    """None for the JPEGs that Pillow must read."""
     try:
-        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-        if colours in ("CMYK", "YCCK"):
+        height, width, stored_colours, _ = simplejpeg.decode_jpeg_header(data)
+        if stored_colours in ("CMYK", "YCCK"):
             return None
-        box = choose(height, width) if choose else None
-        rows, columns = (box.height, box.width) if box else (height, width)
-        scale = 1
-        # Decoding at a half, a quarter or an eighth skips much of the work of a resize.
-        while size and scale < 8 and rows >= 2 * scale * size[0] and columns >= 2 * scale * size[1]:
-            scale *= 2
-        height, width = -(-height // scale), -(-width // scale)
-        direct = out if out is not None and out.shape[:2] == (height, width) and not box else None
-        pixels: NDArray[Any] = simplejpeg.decode_jpeg(
-            data,
-            _JPEG_COLOURS[channels],
-            min_height=height if scale > 1 else 0,
-            min_width=width if scale > 1 else 0,
-            buffer=direct,
-        )
+        extent, levels = Extent(height, width, SCALES[-1]), {}
+        for scale in scales(extent):
+            whole = Cut.whole(extent, scale)
+            least = {"min_height": whole.rows, "min_width": whole.columns} if scale > 1 else {}
+            levels[scale] = simplejpeg.decode_jpeg(data, colours, **least)
     except (KeyError, ValueError) as error:
         if _LOST_PIXELS.search(str(error)):
             raise
         return None
-    if direct is not None and pixels.shape == direct.shape:
-        return direct, None
-    return pixels, box and box.shrunk(scale)
+    return Decoded(extent, levels)
 
 
 def _any_image(data: memoryview, encoding: str, as_numbers: bool) -> NDArray[Any]:
@@ -144,41 +113,3 @@ def _conform(pixels: NDArray[Any], feature: Feature) -> NDArray[Any]:
         return np.dstack([colour, pixels[..., -1]])
     opaque = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
     return np.dstack([colour, np.full(pixels.shape[:2], opaque, pixels.dtype)])
-
-
-def _mirrored(pixels: NDArray[Any]) -> NDArray[Any]:
-    import torch
-
-    if pixels.dtype != np.uint8:
-        return pixels[:, ::-1]
-    # NumPy would copy byte by byte, in ten times as long.
-    return torch.from_numpy(np.require(pixels, requirements="W")).flip(1).numpy()
-
-
-def _nearest(pixels: NDArray[Any], size: Size) -> NDArray[Any]:
-    rows, columns = (
-        (2 * np.arange(new) + 1) * old // (2 * new)
-        for old, new in zip(pixels.shape[:2], size, strict=True)
-    )
-    resized: NDArray[Any] = pixels[rows][:, columns]
-    return resized
-
-
-def _bilinear(pixels: NDArray[Any], size: Size, out: NDArray[Any] | None) -> NDArray[Any]:
-    """Antialiased, like Pillow's bilinear resize, and five times as fast. Fills `out` if it can."""
-    import torch
-
-    def as_batch(image: NDArray[Any]) -> torch.Tensor:
-        # With [None] for the reshape, torch would miss that channels are last, and copy twice.
-        return torch.from_numpy(image.reshape(1, *image.shape).transpose(0, 3, 1, 2))
-
-    work = pixels.dtype if pixels.dtype == np.uint8 else np.result_type(pixels.dtype, np.float32)
-    shape = (*size, pixels.shape[2])
-    fits = out is not None and (out.shape, out.dtype) == (shape, work)
-    resized = out if out is not None and fits else np.empty(shape, work)
-    source = as_batch(np.require(pixels, work, ["C", "W"]))
-    # The operator behind `interpolate`, which takes no output array. That copy cost 7%.
-    torch.ops.aten._upsample_bilinear2d_aa.out(source, size, False, out=as_batch(resized))
-    if work != pixels.dtype and pixels.dtype.kind in "iu":
-        resized = resized.round()
-    return resized.astype(pixels.dtype, copy=False)

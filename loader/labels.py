@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tarfold.loader.ragged import counts_of
 from tarfold.loader.raw import RawSamples
 from tarfold.shards.manifest import LabelKind, Manifest
 
@@ -20,16 +21,15 @@ class Labeller:
         return cls(manifest.label_kind, len(manifest.classes)) if manifest.label_kind else None
 
     def batch(self, raw: RawSamples, start: int, stop: int) -> NDArray[Any]:
-        column = raw.flat("label")
-        first = column.first[start : stop + 1]
-        items = column.items[first[0] : first[-1]]
+        column = raw.numbers["label"]
+        items = column.between(start, stop)
         if self.kind != "multi":
             return items.astype(np.int64 if self.kind == "class" else np.float32)
         hot = np.zeros((stop - start, self.classes), np.float32)
-        hot[np.repeat(np.arange(stop - start), np.diff(first)), items] = 1
+        hot[np.arange(stop - start).repeat(counts_of(column, start, stop)), items] = 1
         return hot
 
     def samples(self, raw: RawSamples, start: int, stop: int) -> list[Any]:
         if self.kind == "multi":
             return list(self.batch(raw, start, stop))
-        return list(raw.flat("label").items[start:stop].tolist())
+        return list(raw.numbers["label"].between(start, stop).tolist())

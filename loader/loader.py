@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import islice
+from functools import cache
 from typing import Any, Literal
 
+from tarfold import core
 from tarfold.loader import state
 from tarfold.loader.balance import Balance, Weights
 from tarfold.loader.batch import Batch, Batcher, Built
@@ -17,6 +18,7 @@ from tarfold.loader.dataset import Dataset
 from tarfold.loader.decode import Decoder
 from tarfold.loader.epochs import Epochs, Position
 from tarfold.loader.forms import make_forms
+from tarfold.loader.framing import Framing
 from tarfold.loader.labels import Labeller
 from tarfold.loader.order import Order, Shuffle
 from tarfold.loader.pinning import Pin
@@ -123,10 +125,11 @@ class Loader:
             Transform.of(transform, "transform"),
             Transform.of(batch_transform, "batch_transform"),
         )
-        decoder = Decoder(ds._reader.tar_url, ds._decode, _image_size(image_size, crop), crop)
+        chosen, framing = ds._choose(features), Framing(_image_size(image_size, crop), crop)
+        decoder = Decoder.of(ds._reader, chosen, ds._decode, framing, len(ds))
         lengths = {key: whole_number(f"pad[{key!r}]", n, 1) for key, n in (pad or {}).items()}
         self._batcher = Batcher(
-            forms=make_forms(ds._choose(features), decoder, lengths, transform is not None),
+            forms=make_forms(chosen, decoder, lengths, transform is not None),
             decoder=decoder,
             labeller=Labeller.of(ds._reader.manifest),
             seed=self._tape.seed,
@@ -224,6 +227,8 @@ class Loader:
                 f"rank {rank} of {world_size} takes {stream.order.steps:,} steps of "
                 f"{self._batch_size:,} per epoch, from {len(self._ds):,} samples"
             )
+        if not core.is_native:
+            _warn_of_plain_python()
         meter = Meter(stream.threads, is_remote(stream.reader.store.url("")))
         self._meters[thread_replica()] = meter
         return self._hand_over(epochs.begin(stream, self._persistent), meter)
@@ -234,8 +239,10 @@ class Loader:
         with closing(batches):
             while True:
                 asked_at = time.perf_counter()
-                if not (taken := [self._count(one, meter, asked_at) for one in islice(batches, 1)]):
+                if (built := next(batches, None)) is None:
                     return
+                taken = [self._count(built, meter, asked_at)]
+                del built
                 yield taken.pop()  # which leaves the caller the only holder
 
     def _count(self, built: Built, meter: Meter, asked_at: float) -> Batch:
@@ -277,6 +284,12 @@ def _announce(message: str) -> None:
         _LOG.handle(_LOG.makeRecord(_LOG.name, logging.INFO, __file__, 0, message, (), None))
     else:
         sys.stderr.write(f"tarfold: {message}\n")
+
+
+@cache  # once in a process
+def _warn_of_plain_python() -> None:
+    """pip hides a failed build, so this may be the first that the user hears of it."""
+    _LOG.warning("tarfold is loading with %s", core.describe())
 
 
 def _balance(ds: Dataset, weights: Weights) -> Balance:

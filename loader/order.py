@@ -12,6 +12,7 @@ from typing import Literal
 
 import numpy as np
 
+from tarfold import core
 from tarfold.shards.hashing import Ints, derive, permute, scramble
 
 Shuffle = bool | Literal["full"]
@@ -41,23 +42,41 @@ class Tape:
 
     def at(self, epoch: int, places: Ints) -> Ints:
         """The samples at these places of the epoch's tape. The cost does not grow with the data."""
-        # The rotation gives every sample the same chance to be at the end, which may sit out.
-        rotated = (places + derive(self.seed, epoch, _ROTATION) % self.samples) % self.samples
-        slot, within = np.divmod(rotated, self.block)
+        rotation, shift, key = self._turns(epoch)
+        slot, within = np.divmod((places + rotation) % self.samples, self.block)
         is_new = np.diff(slot, prepend=-1) != 0
         blocks = slot[is_new]
         whole = blocks < self.samples // self.block  # the short block stays last
-        key = derive(self.seed, epoch, _BLOCKS)
         blocks[whole] = permute(key, blocks[whole], self.samples // self.block)
-        # The shift moves the cuts between the blocks.
-        shift = derive(self.seed, epoch, _SHIFT) % self.samples
         samples: Ints = blocks[np.cumsum(is_new) - 1] * self.block + within + shift
         return samples % self.samples
+
+    def window(self, epoch: int, start: int, steps: int, columns: int) -> Ints:
+        """[step, column]: `steps` adjacent samples per column from `start` on, each shuffled."""
+        key = derive(self.seed, epoch, _COLUMNS)
+        if core.is_native:
+            tape = (self.samples, self.block, *self._turns(epoch))
+            out = np.empty((steps, columns), np.int64)
+            core.native.fill_window(tape, key, start, steps, out)
+            return out
+        places = np.arange(start, start + steps * columns)
+        samples = self.at(epoch, places).reshape(columns, steps)
+        keys = scramble(key, places).reshape(columns, steps)
+        return np.take_along_axis(samples, np.argsort(keys, axis=1), axis=1).T
 
     def mixed(self, epoch: int, start: int, stop: int) -> Ints:
         """A run of the tape, shuffled as a whole."""
         places = np.arange(start, stop)
         return self.at(epoch, places)[np.argsort(scramble(derive(self.seed, epoch, _RUNS), places))]
+
+    def _turns(self, epoch: int) -> tuple[int, int, int]:
+        """The epoch's rotation and shift, and the key that permutes its blocks.
+
+        The rotation gives every sample the same chance to be at the end, which may sit out. The
+        shift moves the cuts between the blocks.
+        """
+        rotation, shift, key = (derive(self.seed, epoch, n) for n in (_ROTATION, _SHIFT, _BLOCKS))
+        return rotation % self.samples, shift % self.samples, key
 
 
 @dataclass(frozen=True)
@@ -96,8 +115,5 @@ class Order:
             elif self.shuffle:
                 flat = permute(derive(self.tape.seed, epoch, _FULL), flat, self.tape.samples)
             return flat.reshape(len(window), -1)
-        depth, start = len(window), window.start * self.global_batch
-        places = np.arange(start + columns.start * depth, start + columns.stop * depth)
-        samples = self.tape.at(epoch, places).reshape(-1, depth)
-        keys = scramble(derive(self.tape.seed, epoch, _COLUMNS), places).reshape(-1, depth)
-        return np.take_along_axis(samples, np.argsort(keys, axis=1), axis=1).T
+        start = window.start * self.global_batch + columns.start * len(window)
+        return self.tape.window(epoch, start, len(window), len(columns))

@@ -52,18 +52,22 @@ class Samples(IterableDataset[dict[str, Any]]):
         runs = (range(at, min(at + size, stop)) for at in range(start, stop, size))
         with thread_pools(read=self._reader.store.concurrency, fetch=1) as (read, fetch):
             fetches = ((run, fetch.submit(self._fetch, epoch, run, read)) for run in runs)
-            for run, raw in ahead(fetches, 1):
-                yield from self._samples(run, raw.result())
+            for run, fetched in ahead(fetches, 1):
+                yield from self._samples(run, *fetched.result())
 
-    def _fetch(self, epoch: int, run: range, pool: Executor) -> RawSamples:
+    def _fetch(self, epoch: int, run: range, pool: Executor) -> tuple[RawSamples, list[memoryview]]:
+        """Return the run's samples, and all of their members with the tar headers."""
         if self._shuffle:
             positions = self._tape.mixed(epoch, run.start, run.stop)
         else:
             positions = np.arange(run.start, run.stop) % len(self._view)
-        return self._reader.fetch(self._view.rows(positions), None, pool)
+        raw = self._reader.fetch(self._view.rows(positions), None, pool)
+        return raw, raw.members(ALL_MEMBERS, 0, len(run)).data()
 
-    def _samples(self, run: range, raw: RawSamples) -> Iterator[dict[str, Any]]:
-        members = raw.members[ALL_MEMBERS].data(0, len(run), header=True)
+    def _samples(
+        self, run: range, raw: RawSamples, members: list[memoryview]
+    ) -> Iterator[dict[str, Any]]:
+        first = raw.stored[ALL_MEMBERS].first.tolist()
         labeller = Labeller.of(self._reader.manifest)
         labels = labeller.samples(raw, 0, len(run)) if labeller else None
         for at, row in enumerate(raw.rows.tolist()):
@@ -75,7 +79,8 @@ class Samples(IterableDataset[dict[str, Any]]):
             }
             if labels:
                 sample[LABEL] = labels[at]
-            yield sample | {member_suffix(one): bytes(one[BLOCK:]) for one in members[at]}
+            own = members[first[at] : first[at + 1]]
+            yield sample | {member_suffix(one): bytes(one[BLOCK:]) for one in own}
 
 
 class Pipeline(webdataset.FluidWrapper):  # type: ignore[misc]

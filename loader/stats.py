@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+from tarfold import core
+
 STORAGE, DECODING, TRANSFORM, TRANSFER = STAGES = "storage", "decoding", "transform", "transfer"
 #: Below this share of the time spent waiting, the training step sets the pace.
 _KEEPS_UP = 0.05
@@ -32,9 +34,9 @@ class Spent:
 
     @contextmanager
     def _timing(self, stage: str) -> Iterator[None]:
-        start, cpu = time.perf_counter(), time.thread_time()
+        start, cpu = time.perf_counter(), _cpu_seconds()
         yield
-        cpu = time.thread_time() - cpu
+        cpu = _cpu_seconds() - cpu
         if stage == DECODING:
             self._parts.append((DECODING, cpu))
         else:
@@ -44,6 +46,11 @@ class Spent:
         while self._parts:
             stage, amount = self._parts.pop()
             seconds[stage] += amount
+
+
+def _cpu_seconds() -> float:
+    """Return this thread's CPU time, with what the core's threads have done for it."""
+    return time.thread_time() + (core.native.delegated_seconds() if core.is_native else 0)
 
 
 class Meter:
@@ -99,7 +106,8 @@ class Meter:
             STORAGE: "Dataset(url, cache='memory') or a cache folder, a bucket in this region"
             if self._is_remote
             else "a faster disk, Dataset(url, cache='memory') if it is a network disk",
-            DECODING: f"a smaller image_size, more CPUs and threads= (now {self._threads})",
+            DECODING: f"a smaller image_size, Cache(decoded=True) for images, more CPUs and "
+            f"threads= (now {self._threads})",
             TRANSFORM: "processes=N if the transform is Python code, a batch_transform in place "
             "of one per sample, or doing that work on the device",
             TRANSFER: "converting images to float on the device",
@@ -108,4 +116,6 @@ class Meter:
             advice += f", or {fewer}"
         if self._for_first > self._waited / 2:
             advice += "; persistent=True hides the wait for an epoch's first batch"
+        if limit == DECODING and not core.is_native:
+            return f"try the native core, in place of plain Python: {core.HOW_TO_BUILD}"
         return f"try {advice}"

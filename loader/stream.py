@@ -11,10 +11,11 @@ from tarfold.loader.buffers import keep_freed_arrays
 from tarfold.loader.caching.store import CachedStore
 from tarfold.loader.fetch import Reader
 from tarfold.loader.order import Order
-from tarfold.loader.prefetch import ahead, thread_pools
+from tarfold.loader.prefetch import Threads, ahead, core_workers, thread_pools
 from tarfold.loader.raw import RawSamples
 from tarfold.loader.stats import TRANSFER, Spent
 from tarfold.loader.view import Rows
+from tarfold.shards.errors import DataError
 
 #: Tasks under way. Decoding is shared out by sample, so a few keep many threads busy.
 _LEAST_AHEAD, _MOST_AHEAD = 3, 8
@@ -44,26 +45,27 @@ class Stream:
             depth += self.processes * on
         threads = self.threads + self.processes * on
         size = self.batcher.steps_per_task(self.batch_size, self.order.tape.sample_bytes)
-        with thread_pools(
-            read=self.reader.store.concurrency * on,
-            fetch=on,
-            decode=threads,
-            build=min(threads, depth),
-        ) as (read, fetch, decode, build):
+        reads = self.reader.store.concurrency * on
+        pools = thread_pools(read=reads, fetch=on, decode=threads, build=min(threads, depth))
+        with pools as (read, fetch, decode, build), core_workers(self.threads) as workers:
+            helpers = Threads(workers, decode)
             windows = (
-                (epoch, window, skipped, fetch.submit(self._fetch, epoch, window, read))
+                (epoch, window, skipped, fetch.submit(self._fetch, epoch, window, read, helpers))
                 for epoch, first in zip(epochs, chain([first_step], repeat(0)), strict=False)
                 for window in self.order.windows()
                 if (skipped := max(first - window.start, 0)) < len(window)
             )
 
-            def submit_tasks() -> Iterator[Future[list[Built]]]:
+            def submit_tasks() -> Iterator[Future[Iterable[Built]]]:
                 numbers = count()
-                for epoch, window, skipped, raw in ahead(windows, on):
-                    for at in range(skipped, len(window), size):
-                        steps = window[at : at + size]
-                        is_timed = next(numbers) % _TIMED_EVERY == 0 or steps.start == 0
-                        yield build.submit(self._build, epoch, steps, raw, at, is_timed, decode)
+                for epoch, window, at, raw in ahead(windows, on):
+                    while at < len(window):
+                        # Images take long, and the first batch must not wait for later ones.
+                        is_early = (number := next(numbers)) < depth and self.batcher.decoder.images
+                        steps = window[at : at + (1 if is_early else size)]
+                        is_timed = number % _TIMED_EVERY == 0 or steps.start == 0
+                        yield build.submit(self._build, epoch, steps, raw, at, is_timed, helpers)
+                        at += len(steps)
 
             yield from chain.from_iterable(map(Future.result, ahead(submit_tasks(), depth)))
 
@@ -71,17 +73,20 @@ class Stream:
     def _columns(self) -> range:
         return range(self.rank * self.batch_size, (self.rank + 1) * self.batch_size)
 
-    def _fetch(self, epoch: int, window: range, pool: Executor) -> tuple[RawSamples, float]:
+    def _fetch(
+        self, epoch: int, window: range, pool: Executor, threads: Threads
+    ) -> tuple[RawSamples, float]:
         features = [form.feature for form in self.batcher.forms.values() if form.feature]
 
         def fetch(steps: range) -> RawSamples:
             rows = self.view.rows(self.order.positions(epoch, steps, self._columns).ravel())
-            return self.reader.fetch(rows, features, pool)
+            return self.reader.fetch(rows, features, pool, self.batcher.decoder.caches)
 
         is_last = window.stop == self.order.steps and self.order.drop_last
         if is_last and self.order.shuffle and isinstance(self.reader.store, CachedStore):
             # The samples that sit out, so that one epoch leaves the cache complete.
-            fetch(range(window.stop, window.stop + 1))
+            sitting_out = fetch(range(window.stop, window.stop + 1))
+            self.batcher.decoder.keep_images(sitting_out, threads)
         return fetch(window), time.perf_counter()
 
     def _build(
@@ -91,16 +96,24 @@ class Stream:
         fetched: Future[tuple[RawSamples, float]],
         skipped: int,
         is_timed: bool,
-        pool: Executor,
-    ) -> list[Built]:
+        threads: Threads,
+    ) -> Iterable[Built]:
         """`skipped` steps of the window come before these."""
-        start, places = skipped * self.batch_size, self.order.places(steps, self._columns)
         raw, fetched_at = fetched.result()
-        spent, stop = Spent(fetched_at, is_timed), start + places.size
-        task = Task(raw, start, stop, epoch, steps, self.rank, places, len(self.view), spent)
-        with spent.decoding():
-            batches = self.batcher.build(task, pool)
+        spent, start = Spent(fetched_at, is_timed), skipped * self.batch_size
+        task = Task(raw, start, self.order, epoch, steps, self.rank, self._columns, spent)
+        try:
+            return self._run(task, threads)
+        except DataError:
+            if len(steps) == 1:
+                raise
+        # Once more, a step at a time as the caller asks, so that the error comes in its turn.
+        return chain.from_iterable(self._run(one, threads) for one in task.single_steps())
+
+    def _run(self, task: Task, threads: Threads) -> list[Built]:
+        with task.spent.decoding():
+            batches = self.batcher.build(task, threads._replace(timer=task.spent.decoding))
             if self.finish is None:
                 return batches
-            with spent.on(TRANSFER):
+            with task.spent.on(TRANSFER):
                 return [built._replace(batch=self.finish(built.batch)) for built in batches]

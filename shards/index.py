@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from crc32c import crc32c
 from numpy.typing import NDArray
 
+from tarfold.core.checksum import crc32c
 from tarfold.shards.manifest import File, Manifest, Shard
 from tarfold.shards.schema import Feature
 from tarfold.shards.storage import Store, damaged
@@ -144,7 +144,7 @@ def read_index(
     if not _are_classes(table["label"].combine_chunks(), manifest):
         raise damaged(store.url(shard.index.path), "it has a label that is no class")
     edge = np.concatenate([[0], offset + padded(size.astype(np.int64))])
-    # Reads trust these numbers to stay inside the mapped file.
+    # Reads trust these numbers to stay inside the file.
     tiled = (size >= 0).all() and np.array_equal(edge[:-1] + BLOCK, offset)
     if not tiled or edge[-1] + len(END) != shard.tar.size:
         raise damaged(store.url(shard.index.path), f"it does not describe {shard.tar.path}")

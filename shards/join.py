@@ -34,6 +34,10 @@ class JoinedStore(Store):
         store, own = self._find(path)
         return store.read_ranges(own, ranges, size)
 
+    def local_path(self, path: str) -> str | None:
+        store, own = self._find(path)
+        return store.local_path(own)
+
     def _find(self, path: str) -> tuple[Store, str]:
         number, _, own = path.partition("/")
         return self._stores[int(number)], own

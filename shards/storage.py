@@ -4,15 +4,12 @@ import os
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from tarfold.shards.errors import DataError, StorageError, explain, os_errors
-
-#: Files kept mapped. Mapping a file again costs as much as checking its bytes.
-_MAPPED_FILES = 256
 
 Ranges = Sequence[tuple[int, int]]
 Buffers = list[pa.Buffer]
@@ -52,6 +49,10 @@ class Store(Protocol):
         """If these bytes, which were wrong, may be a copy: drop it, and say where to read anew."""
         return None
 
+    def local_path(self, path: str) -> str | None:
+        """The file's path on this machine, if reading that is as good as `read_ranges`."""
+        return None
+
 
 def damaged(url: str, reason: str) -> DataError:
     return DataError(
@@ -69,16 +70,12 @@ def check_size(url: str, found: int, expected: int) -> None:
 
 
 class LocalStore(Store):
-    """Serves ranges as views of memory-mapped files."""
+    """Ranges are copies. A mapped file could change after its check, or be cut and kill us."""
 
     concurrency = 4
 
     def __init__(self, root: str) -> None:
         self._root = root
-        self._mapped = lru_cache(maxsize=_MAPPED_FILES)(_map_file)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return LocalStore, (self._root,)
 
     def url(self, path: str) -> str:
         return os.path.join(self._root, path) if path else self._root
@@ -88,13 +85,17 @@ class LocalStore(Store):
             return file.read()
 
     def read_ranges(self, path: str, ranges: Ranges, size: int) -> Buffers:
-        url = self.url(path)
-        with self._errors(path):
-            # Touching a mapped page past the end of a cut file would kill the process.
-            status = os.stat(url)
-            check_size(url, status.st_size, size)
-            whole = self._mapped(url, status.st_ino, status.st_mtime_ns)
-        return [whole.slice(start, stop - start) for start, stop in ranges]
+        parts = [np.empty(stop - start, np.uint8) for start, stop in ranges]
+        with self._errors(path), open(self.url(path), "rb") as file:
+            check_size(self.url(path), os.fstat(file.fileno()).st_size, size)
+            for part, (start, _) in zip(parts, ranges, strict=True):
+                file.seek(start)
+                if file.readinto(part.data) < len(part):
+                    raise damaged(self.url(path), "it was cut short while it was being read")
+        return [pa.py_buffer(part) for part in parts]
+
+    def local_path(self, path: str) -> str:
+        return self.url(path)
 
     def entry(self, path: str) -> Entry:
         with self._errors(path):
@@ -157,10 +158,3 @@ def _flush(path: str) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def _map_file(path: str, *identity: int) -> pa.Buffer:
-    """`identity` keys the cache, so that a replaced file is mapped anew."""
-    # Unlike the mmap module's, Arrow's mapping holds no file descriptor once the file is closed.
-    with pa.memory_map(path) as file:
-        return file.read_buffer()

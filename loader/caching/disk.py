@@ -1,8 +1,11 @@
 """Pages in a folder that ranks and runs share, with no locks.
 
-A page is the file HASH/NUMBER, which appears whole or not at all. The budget is kept by two files
-that only grow: a byte is added to `taken` for each unit reserved, and to `freed` for each given
-back. Appending is atomic, so their sizes are counters that any process can raise.
+A page is the file HASH/NUMBER, which appears whole or not at all. A log of decoded images is the
+files HASH/0 and HASH/1, so it is counted and evicted like pages.
+
+The budget is kept by two files that only grow: a byte is added to `taken` for each unit reserved,
+and to `freed` for each given back. Appending is atomic, so their sizes are counters that any
+process can raise.
 """
 
 import logging
@@ -11,10 +14,11 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
-from tarfold.loader.caching.pages import PAGE, Page, Tier
+from tarfold.loader.caching.pages import PAGE, Log, Page, Tier, append_to, size_of
 
 _LOG = logging.getLogger("tarfold")
 _UNIT = 2**14
@@ -33,6 +37,12 @@ class DiskTier(Tier):
         self._touched: dict[str, float] = {}
         self._evictable: list[str] | None = None
         self._is_prepared = self._is_broken = False
+        self._logs: dict[str, Log] = {}
+
+    @property
+    def budget(self) -> int:
+        self.has_room(0)  # works out the default
+        return 0 if self._is_broken else self._budget or 0
 
     def read(self, page: Page, skip: int, out: memoryview) -> bool:
         try:
@@ -65,18 +75,7 @@ class DiskTier(Tier):
         return not self._is_broken
 
     def put(self, page: Page, data: memoryview) -> bool:
-        if not self.has_room(page.size):
-            return False
-        is_kept = False
-        try:
-            self._count("taken", page.size)
-            try:
-                is_kept = self.has_room(0) and self._write(page, data)
-            finally:
-                if not is_kept:
-                    self._count("freed", page.size)
-        except OSError as error:
-            self._give_up(error)
+        is_kept = self._store(page.size, lambda: self._write(page, data)) is not None
         return is_kept or os.path.exists(self._path(page))
 
     def drop(self, page: Page) -> None:
@@ -84,11 +83,48 @@ class DiskTier(Tier):
             os.remove(self._path(page))
             self._count("freed", page.size)
 
+    def log(self, name: str) -> Log:
+        with suppress(OSError):
+            os.makedirs(f"{self._root}/{name}", exist_ok=True)
+        self._touch(name)
+        log = Log(f"{self._root}/{name}/0", f"{self._root}/{name}/1")
+        return self._logs.setdefault(name, log)
+
+    def logged(self) -> int:
+        total = 0
+        for log in list(self._logs.values()):
+            with suppress(OSError):
+                total += os.path.getsize(log.pixels)
+        return total
+
+    def append(self, path: str, parts: Sequence[Any]) -> int | None:
+        def write() -> int:
+            os.makedirs(os.path.dirname(path), exist_ok=True)  # another run may have evicted it
+            return append_to(path, parts)
+
+        return self._store(size_of(parts), write)
+
+    def _store(self, size: int, write: Callable[[], int | None]) -> int | None:
+        """Reserve room, and call `write`. None, from it or from here, means nothing was kept."""
+        if not self.has_room(size):
+            return None
+        written = None
+        try:
+            self._count("taken", size)
+            try:
+                written = write() if self.has_room(0) else None
+            finally:
+                if written is None:
+                    self._count("freed", size)
+        except OSError as error:
+            self._give_up(error)
+        return written
+
     def _path(self, page: Page) -> str:
         return f"{self._root}/{page.file}/{page.number}"
 
-    def _write(self, page: Page, data: memoryview) -> bool:
-        """False if another rank was first."""
+    def _write(self, page: Page, data: memoryview) -> int | None:
+        """Return the page's size, or None if another rank was first."""
         path = self._path(page)
         folder, temporary = os.path.dirname(path), f"{path}.{uuid.uuid4().hex}.tmp"
         os.makedirs(folder, exist_ok=True)
@@ -107,11 +143,11 @@ class DiskTier(Tier):
                 else:  # any folder's descriptor makes Python follow the link in /proc
                     os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
         except FileExistsError:
-            return False
+            return None
         finally:
             with suppress(FileNotFoundError):
                 os.remove(temporary)
-        return True
+        return page.size
 
     def _touch(self, file: str) -> None:
         if time.time() > self._touched.get(file, 0) + 1:

@@ -1,6 +1,9 @@
-"""What both kinds of cache hold: fixed pages of files that are known by their hashes."""
+"""What both kinds of cache hold: fixed pages of files, and logs of decoded images."""
 
-from typing import NamedTuple, Protocol
+import errno
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 PAGE = 2**20
 
@@ -12,7 +15,18 @@ class Page(NamedTuple):
     size: int
 
 
+class Log(NamedTuple):
+    """The paths of two files that only grow."""
+
+    pixels: str
+    entries: str
+
+
 class Tier(Protocol):
+    @property
+    def budget(self) -> int:
+        """The most bytes that it holds."""
+
     def read(self, page: Page, skip: int, out: memoryview) -> bool:
         """Fill `out` from byte `skip` of the page on, if the page is here."""
 
@@ -24,3 +38,25 @@ class Tier(Protocol):
 
     def drop(self, page: Page) -> None:
         """The page is wrong."""
+
+    def log(self, name: str) -> Log:
+        """Say where the decoded images with this hash go, and mark them as in use."""
+
+    def logged(self) -> int:
+        """How many bytes this dataset's decoded images take."""
+
+    def append(self, path: str, parts: Sequence[Any]) -> int | None:
+        """Add buffers to a log's file if there is room, and return where they begin."""
+
+
+def size_of(parts: Sequence[Any]) -> int:
+    return sum(memoryview(part).nbytes for part in parts)
+
+
+def append_to(path: str, parts: Sequence[Any]) -> int:
+    """Append in one write, which no other process can get between. Returns where it began."""
+    with open(path, "ab", buffering=0) as file:
+        written = os.writev(file.fileno(), parts)
+        if written < size_of(parts):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return file.tell() - written

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tarfold.loader.caching.decoded import DecodedImages, Shelf
 from tarfold.loader.caching.disk import DiskTier
 from tarfold.loader.caching.memory import MemoryTier
 from tarfold.loader.caching.pages import PAGE, Page, Tier
 from tarfold.shards.errors import UsageError, explain
-from tarfold.shards.manifest import File, Manifest
+from tarfold.shards.manifest import File, Manifest, digest
 from tarfold.shards.places import Path, as_place, is_remote
 from tarfold.shards.sizes import parse_size
 from tarfold.shards.storage import Buffers, Ranges, Store
@@ -30,12 +31,15 @@ class Cache:
         folder: For pages on disk, which later runs and other datasets share.
         disk: The most that the folder may hold; by default half of the space that it could have.
         memory: The most RAM for this dataset. Without a folder, by default half of what is free.
+        decoded: Keep images decoded too, within the same budgets, so that later epochs need not
+            decode them. The batches stay the same.
     """
 
     folder: Path | None = None
     _: KW_ONLY
     disk: int | str | None = None
     memory: int | str | None = None
+    decoded: bool = False
 
     def __post_init__(self) -> None:
         if self.folder is None and self.disk is not None:
@@ -46,6 +50,8 @@ class Cache:
             object.__setattr__(self, "folder", os.path.abspath(folder))
         _budget("disk", self.disk)
         _budget("memory", self.memory)
+        if self.decoded not in (True, False):
+            raise UsageError(f"decoded must be True or False, not {self.decoded!r}")
 
 
 def cached(store: Store, manifest: Manifest, cache: Cache | Path) -> "CachedStore":
@@ -69,11 +75,12 @@ class CachedStore(Store):
         self.concurrency = origin.concurrency
         self._arguments = origin, files, cache, opened
         self._origin, self._files = origin, files
+        self.keeps_decoded = bool(cache.decoded)
         sizes = {file.xxh128: file.size for file in files.values()}
         self._total = sum(sizes.values())
         self._disk, self._tiers = None, list[Tier]()
         if cache.folder is None or cache.memory is not None:
-            self._tiers.append(MemoryTier(sizes, _budget("memory", cache.memory)))
+            self._tiers.append(MemoryTier(sizes, _budget("memory", cache.memory), cache.decoded))
         if cache.folder is not None:
             self._disk = DiskTier(str(cache.folder), sizes, _budget("disk", cache.disk), opened)
             self._tiers.append(self._disk)
@@ -95,6 +102,23 @@ class CachedStore(Store):
             for tier in self._tiers:
                 tier.drop(page)
         return _Refill(self)
+
+    def decoded_images(self, recipe: str, needed: int) -> DecodedImages:
+        """Open the images that `recipe` describes, of which a loader wants up to `needed` bytes.
+
+        If they all fit, their files are not kept as well. If not, a bucket's files come first,
+        the disk's share before RAM's: they are far smaller, and downloads cost more than decoding.
+        """
+        budgets = [tier.budget for tier in self._tiers]
+        files_first = needed > sum(budgets) and is_remote(self.url(""))
+        for_files, shelves = self._total if files_first else 0, list[Shelf]()
+        for tier, budget in zip(self._tiers[::-1], budgets[::-1], strict=True):
+            left = max(budget - for_files, 0)
+            for_files -= budget - left
+            shelves.insert(0, Shelf(tier, left, takes_copies=needed <= left))
+        name = digest([[file.xxh128 for file in self._files.values()], recipe])
+        source = self if files_first else self._origin
+        return DecodedImages((self, recipe, needed), name, shelves, source)
 
     def _read(self, file: File, start: int, stop: int, *, anew: bool = False) -> pa.Buffer:
         out = np.empty(stop - start, np.uint8)

@@ -10,6 +10,8 @@ from tarfold.shards import DataError, UsageError
 
 from support import Steps, assert_same, encode, in_source_order, own_features, pixels
 
+pytestmark = pytest.mark.usefixtures("either_code")
+
 NO_INTS = np.empty(0, np.int64)
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 import webdataset as wds
 
+from tarfold import core
 from tarfold.loader import Dataset, Loader, fetch
 from tarfold.shards import UsageError
 from tarfold.shards.storage import LocalStore
@@ -20,15 +21,21 @@ def ds(numbered):
 
 
 @pytest.fixture
-def reads(monkeypatch):
-    """(path, bytes) of every ranged read."""
+def reads(monkeypatch, either_code):
+    """(path, bytes) of every run that is fetched from a shard."""
     seen, read = [], LocalStore.read_ranges
 
     def spy(self, path, ranges, size):
         seen.extend((path, stop - start) for start, stop in ranges)
         return read(self, path, ranges, size)
 
+    def spy_on_core(sources, table, gap, most):
+        runs = core.native.find_runs(sources, table, gap, most, np.empty(len(table), np.int64))
+        seen.extend((sources[source][0], stop - start) for source, start, stop in runs)
+
     monkeypatch.setattr(LocalStore, "read_ranges", spy)
+    if core.is_native:
+        monkeypatch.setattr(core.native, "read_ahead", spy_on_core)
     return seen
 
 
@@ -120,7 +127,7 @@ def test_the_ranks_together_read_each_byte_about_once_in_long_runs(ds, reads):
     for rank in range(4):
         list(Loader(ds, 10, shuffle=True, rank=rank, world_size=4))
     assert sum(size for _, size in reads) < 1.05 * 1000 * 2048
-    assert len(reads) < 40
+    assert 0 < len(reads) < 40
 
 
 def test_short_ranges_and_a_small_index_cache_change_no_batch(numbered, ds, reads, monkeypatch):

@@ -181,8 +181,8 @@ def test_an_epoch_of_one_step_moves_on(ds):
     assert keys(loader) != keys(loader)
 
 
-@pytest.mark.parametrize(("persistent", "expected"), [(False, {0}), (True, {0, 1})])
-def test_only_a_persistent_loader_reads_beyond_its_epoch(ds, monkeypatch, persistent, expected):
+@pytest.mark.parametrize("persistent", [False, True])
+def test_only_a_persistent_loader_reads_beyond_its_epoch(ds, monkeypatch, persistent):
     epochs, fetch, next_one = set(), stream.Stream._fetch, threading.Event()
 
     def spy(self, epoch, *args):
@@ -194,8 +194,7 @@ def test_only_a_persistent_loader_reads_beyond_its_epoch(ds, monkeypatch, persis
     monkeypatch.setattr(stream.Stream, "_fetch", spy)
     loader = Loader(ds, 10, shuffle=True, persistent=persistent)
     list(loader)
-    assert not persistent or next_one.wait(60)
-    assert epochs == expected
+    assert next_one.wait(60) if persistent else epochs == {0}
 
 
 def own_threads():

@@ -10,7 +10,7 @@ import tifffile
 import torch
 from PIL import Image
 
-from tarfold.loader import Dataset, Loader
+from tarfold.loader import Dataset, Loader, RandomCrop
 from tarfold.shards import DecodeError, UsageError
 
 from support import (
@@ -23,6 +23,8 @@ from support import (
     pixels,
     write_records,
 )
+
+pytestmark = pytest.mark.usefixtures("either_code")
 
 
 @pytest.fixture
@@ -241,6 +243,21 @@ def test_a_broken_image_is_an_error_or_masked_and_counted(load, data, transform,
     assert_same(last_axis(batches[0]["image"][2]), pillow_pixels(JPEG))
     assert loader.masked == 1  # the padding repeats it, which does not count
     assert f"masked: cannot decode 'image' of sample {row}" in caplog.text
+
+
+@pytest.mark.parametrize("data", BROKEN.values(), ids=BROKEN)
+def test_a_broken_image_is_masked_even_if_its_crop_lies_above_the_damage(load, data):
+    options = {"image_size": (4, 4), "crop": RandomCrop(scale=(0.01, 0.02)), "on_error": "mask"}
+    (batch,) = Loader(load([JPEG, data] * 20), 40, **options)
+    assert batch["__mask__"].tolist() == [True, False] * 20
+
+
+def test_the_batches_before_a_broken_image_arrive_before_its_error(load):
+    taken = []
+    with pytest.raises(DecodeError):
+        for batch in Loader(load([JPEG] * 41 + [BROKEN["cut JPEG"]] + [JPEG] * 8, folds=1), 2):
+            taken.append(batch)
+    assert len(taken) == 20
 
 
 def test_converting_says_which_values_are_no_images(tmp_path):

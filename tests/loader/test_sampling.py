@@ -8,7 +8,8 @@ import pytest
 import torch
 from PIL import Image
 
-from tarfold.loader import CenterCrop, Dataset, Loader, RandomCrop, images
+from tarfold.loader import CenterCrop, Dataset, Loader, RandomCrop
+from tarfold.loader.framing import Cut, Extent, Framing, Seeds
 from tarfold.shards import UsageError
 
 from support import encode, pixels
@@ -72,7 +73,7 @@ def test_a_full_shuffle_gives_each_sample_once_and_mixes_all(numbered):
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.1
 
 
-def test_crops_equal_pillows_and_a_mask_is_cropped_like_its_image(make):
+def test_crops_equal_pillows_and_a_mask_is_cropped_like_its_image(make, either_code):
     rows, columns = np.mgrid[:120, :160].astype(np.uint8)
     image = np.dstack([rows, columns, rows])
     ds = make([{"image": encode(image), "mask": encode(columns // 8)}] * 60)
@@ -97,22 +98,18 @@ def test_crops_equal_pillows_and_a_mask_is_cropped_like_its_image(make):
 
 
 @pytest.mark.parametrize(("fraction", "decoded"), [(1, 64), (0.5, 128), (0.2, 256), (0.1, 512)])
-def test_a_jpeg_is_decoded_no_larger_than_its_crop_needs(make, monkeypatch, fraction, decoded):
-    jpeg, sizes, decode = encode(pixels(512, 512), "JPEG"), [], images.simplejpeg.decode_jpeg
-    ds = make([{"image": jpeg}], folds=1)
-    monkeypatch.setattr(
-        images.simplejpeg,
-        "decode_jpeg",
-        lambda *args, **options: sizes.append(len(result := decode(*args, **options))) or result,
-    )
-    (batch,) = Loader(ds, 1, image_size=(40, 40), crop=CenterCrop(fraction))
-    assert sizes == [decoded]
+def test_a_jpeg_is_decoded_no_larger_than_its_crop_needs(make, either_code, fraction, decoded):
+    jpeg = encode(pixels(512, 512), "JPEG")
+    framing = Framing((40, 40), CenterCrop(fraction))
+    (cut,) = framing.cuts(np.array([Extent(512, 512, 8)]), Seeds.unused(1))
+    assert 512 // Cut(*cut).scale == decoded
+    (batch,) = Loader(make([{"image": jpeg}], folds=1), 1, image_size=(40, 40), crop=framing.crop)
     box = [256 - 256 * fraction] * 2 + [256 + 256 * fraction] * 2
     wanted = Image.open(io.BytesIO(jpeg)).resize((40, 40), Image.BILINEAR, box)
     assert np.abs(batch["image"][0].permute(1, 2, 0).int().numpy() - wanted).mean() < 1.5
 
 
-def test_odd_images_and_wrong_crops(make):
+def test_odd_images_and_wrong_crops(make, either_code):
     shapes = [(1, 1), (1, 90), (90, 1), (17, 33), (8, 8)]
     ds = make([{"image": encode(pixels(*shape), "JPEG")} for shape in shapes])
     for crop in (RandomCrop(), CenterCrop()):

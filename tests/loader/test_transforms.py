@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from tarfold.cli.main import main
-from tarfold.loader import Dataset, Loader, TarfoldError, decode
+from tarfold.loader import Dataset, Loader, TarfoldError, image_decoder
 from tarfold.shards import UsageError
 
 from support import assert_same, encode, pixels, run_python, tree
@@ -119,8 +119,8 @@ def test_stats_name_the_stage_that_was_slowed(
         ds = Dataset(cloud.upload("ds", tree(tmp_path / "0/out")))
         cloud.fault = lambda request: "slow" if request.path.endswith(".tar") else None
     elif slow == "decoding":
-        real = decode.decode_image
-        monkeypatch.setattr(decode, "decode_image", lambda *args: spin(0.01) or real(*args))
+        real = image_decoder.decode_image
+        monkeypatch.setattr(image_decoder, "decode_image", lambda *args: spin(0.01) or real(*args))
     elif slow != "step":
         options[slow] = lambda values: spin(0.01 if slow == "transform" else 0.1) or values
     loader = Loader(ds, 12, **options)

@@ -6,17 +6,17 @@ import shutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from crc32c import crc32c
+from google_crc32c import value as crc32c
 
 from tarfold.cli.main import main
 from tarfold.loader import Dataset, Loader
 from tarfold.shards import DataError, StorageError, TarfoldError, UsageError
 
-from support import assert_same, numbered_records
+from support import assert_same, encode, numbered_records, pillow_pixels, pixels
 
 
 @pytest.fixture
-def folder(numbered, tmp_path):
+def folder(numbered, tmp_path, either_code):
     return shutil.copytree(numbered, tmp_path / "copy")
 
 
@@ -47,13 +47,32 @@ def test_single_samples_and_the_webdataset_pipeline_are_checked_too(folder):
     assert Dataset(folder)[1]["__index__"] == 1
 
 
-def test_a_shard_cut_between_members_after_it_was_mapped_is_an_error(folder):
+def test_a_shard_cut_between_members_after_it_was_read_is_an_error(folder):
     ds, path = Dataset(folder), min(folder.glob("*/*.tar"))
     assert ds[0]
     with path.open("r+b") as file:
         file.truncate(2048)
     with pytest.raises(DataError, match=f"{path.name} is damaged: it has 2,048 bytes"):
         ds[40]
+
+
+@pytest.mark.parametrize("change", ["zeroed", "cut", "removed"])
+@pytest.mark.parametrize("options", [{}, {"threads": 0}, {"transform": dict}])
+def test_shards_that_change_in_mid_epoch_give_an_error_and_no_wrong_sample(
+    make, tmp_path, either_code, change, options
+):
+    photo = encode(pixels(8, 8), "JPEG")
+    ds = make([one | {"image": photo} for one in numbered_records(1000)], folds=1)
+    (path,) = tmp_path.glob("0/out/*/*.tar")
+    with pytest.raises(TarfoldError, match=path.name):
+        for step, batch in enumerate(Loader(ds, 1, shuffle=True, **options)):
+            assert batch["x"][0, 0] == batch["n"][0]
+            assert_same(batch["image"][0].permute(1, 2, 0).numpy(), pillow_pixels(photo))
+            if step == 3 and change == "removed":
+                path.unlink()
+            elif step == 3:
+                with path.open("r+b") as file:
+                    file.truncate(1024) if change == "cut" else file.write(bytes(2_000_000))
 
 
 def test_a_damaged_index_is_an_error_that_names_it(folder):
