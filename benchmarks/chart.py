@@ -20,7 +20,9 @@ def draw(rates: Mapping[str, Mapping[str, list[float]]], path: Path) -> None:
     for axes, (workload, by_system) in zip(panels, rates.items(), strict=True):
         shown = {at: by_system[name] for at, name in enumerate(names) if name in by_system}
         for at, turns in shown.items():
-            axes.barh(at, median(turns), color="#1565c0" if names[at] == "tarfold" else "#b0bec5")
+            axes.barh(
+                at, median(turns), color="#1565c0" if names[at].startswith("tarfold") else "#b0bec5"
+            )
             axes.plot([min(turns), max(turns)], [at, at], color="#263238", linewidth=1)
             label, end = rounded(median(turns)), (max(turns), at)
             axes.annotate(label, end, (4, 0), textcoords="offset points", va="center")

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from benchmarks.figures import against, print_table, spread
+from benchmarks.figures import print_table, rounded, spread
 from benchmarks.workloads import FOLDS, Data
 
 
@@ -81,7 +81,7 @@ def _row(data: Data, root: Path, rounds: int) -> list[str]:
     size = sum(file.stat().st_size for file in source.iterdir())
     return [
         *(f"{data.name}, {size / 1e6:.0f} MB", *cells(ours), *cells(theirs)),
-        against(other / mine, data.conversion_target),
+        f"{rounded(other / mine)}x",
         *(f"{large.seconds:.1f} ({large.seconds / mine:.1f}x)", f"{large.memory:.0f}"),
     ]
 

@@ -13,10 +13,6 @@ def spread(values: Sequence[float]) -> str:
     return f"{rounded(median(values))} ({rounded(min(values))}-{rounded(max(values))})"
 
 
-def against(ratio: float, target: float) -> str:
-    return f"{rounded(ratio)}x ({'aim' if ratio >= target else 'short of'} {target:g}x)"
-
-
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
     for row in rows:

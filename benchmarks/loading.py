@@ -5,14 +5,15 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from itertools import starmap
 from pathlib import Path
 from statistics import median
 
 from benchmarks.chart import draw
-from benchmarks.figures import against, print_table, rounded, spread
+from benchmarks.figures import print_table, rounded, spread
 from benchmarks.measure import Contender, Turn
-from benchmarks.systems import CEILING, TF_DATA, WEBDATASET, systems
-from benchmarks.workloads import WEBDATASET_TARGET, WORKLOADS, Workload
+from benchmarks.systems import CACHED, CEILING, TF_DATA, WEBDATASET, systems
+from benchmarks.workloads import WORKLOADS, Workload
 
 Results = dict[str, dict[str, list[Turn]]]
 
@@ -63,11 +64,9 @@ def _measure(
             if not (system.is_ceiling or contender.delivery.agrees_with(contenders[0].delivery)):
                 raise SystemExit(f"{system.name} and tarfold deliver different tensors")
         turns: list[list[Turn]] = [[] for _ in contenders]
-        # The closest races get twice the turns, since a shared machine's speed varies.
-        for number in range(2 * rounds):
+        for _ in range(rounds):
             for contender, own in zip(contenders, turns, strict=True):
-                if number % 2 or contender.system.name in ("tarfold", TF_DATA, CEILING):
-                    own.append(contender.turn(seconds))
+                own.append(contender.turn(seconds))
     best: dict[str, list[Turn]] = {}
     for contender, own in zip(contenders, turns, strict=True):
         system = contender.system
@@ -93,17 +92,15 @@ def _print_tables(results: Results) -> None:
         ),
     )
 
-    def ratios(peer: str) -> list[str]:
-        cells = []
-        for name, one in results.items():
-            ratio = _rate(one["tarfold"]) / _rate(one[peer]) if peer in one else None
-            target = {TF_DATA: WORKLOADS[name].target, WEBDATASET: WEBDATASET_TARGET}.get(peer)
-            cells.append(
-                against(ratio, target) if ratio and target else f"{ratio:.2f}x" if ratio else ""
-            )
-        return [peer, *cells]
+    def ratios(ours: str, peer: str) -> list[str]:
+        cells = (
+            f"{rounded(_rate(one[ours]) / _rate(one[peer]))}x" if {ours, peer} <= set(one) else ""
+            for one in columns
+        )
+        return [f"{ours} to {peer}", *cells]
 
-    print_table(["tarfold against", *results], map(ratios, (TF_DATA, WEBDATASET, CEILING)))
+    pairs = [("tarfold", peer) for peer in (TF_DATA, WEBDATASET, CEILING)] + [(CACHED, TF_DATA)]
+    print_table(["Ratio of the medians", *results], starmap(ratios, pairs))
 
     def cpu(turns: list[Turn] | None) -> str:
         return rounded(1e6 * median(turn.cpu_seconds for turn in turns)) if turns else ""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks import converting, loading, training
 from benchmarks.workloads import WORKLOADS
+from tarfold import core
 from tarfold.shards.machine import available_cpus
 
 _PACKAGES = (
@@ -26,7 +27,7 @@ def main() -> None:
     add("--parts", nargs="+", choices=_PARTS, default=_PARTS, help="training needs converting")
     add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     add("--data", type=Path, default=Path("build/bench"), help="for the data and peers (45 GB)")
-    add("--rounds", type=int, default=3)
+    add("--rounds", type=int, default=5, help="turns of each system")
     add("--seconds", type=float, default=2, help="the least time of a turn")
     add("--scale", type=float, default=1, help="a factor on the number of records")
     args = parser.parse_args()
@@ -36,7 +37,8 @@ def main() -> None:
         data.write(root, args.scale)
         converting.convert(data, data.source(root), data.folder(root, "shards"))
 
-    print(f"{available_cpus()} CPUs; {', '.join(f'{n} {version(n)}' for n in _PACKAGES)}\n")
+    print(f"{available_cpus()} CPUs; {', '.join(f'{n} {version(n)}' for n in _PACKAGES)}")
+    print(f"{core.describe()}\n")
     if "loading" in args.parts:
         peers = loading.install_peers(args.data.absolute() / "peers")
         loading.compare(args.workloads, root, peers, args.rounds, args.seconds)

@@ -15,11 +15,18 @@ import psutil
 
 from benchmarks.figures import print_table, rounded, spread
 from benchmarks.store import slow_store
+from benchmarks.systems import TF_DATA, System
 from benchmarks.systems.ours import make_loader
 from benchmarks.workloads import WORKLOADS
 
-_STEP_SECONDS = 0.02
-_PROFILE_RATE = 200
+#: A workload, the seconds of pure Python per step, and who loads for it.
+_TRAINERS = (
+    ("crops", 0.1, "tarfold"),
+    ("crops", 0.1, TF_DATA),
+    ("waves", 0.02, "tarfold"),
+    ("waves", 0.02, TF_DATA),
+)
+_PROFILE_RATE, _PROFILE_SECONDS = 500, 20
 
 
 def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
@@ -28,7 +35,7 @@ def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def report(root: Path, rounds: int) -> None:
-    print_table(["Measure", "Result", "Aim"], _rows(root, rounds))
+    print_table(["Measure", "Result"], _rows(root, rounds))
     print_table(
         ["Workload", "GIL microseconds per sample", "Most samples per second and process"],
         (
@@ -39,37 +46,41 @@ def report(root: Path, rounds: int) -> None:
 
 
 def _rows(root: Path, rounds: int) -> Iterator[list[str]]:
-    for persistent in (False, True):
-        shares = in_new_process(_waiting, root, rounds, persistent)
-        what = f"% of time that a 20 ms Python step waits, waves, `persistent={persistent}`"
-        yield [what, spread(shares), "under 3"]
+    for name, seconds, who in _TRAINERS:
+        shares = in_new_process(_waiting, name, seconds, who, root, rounds)
+        what = f"% of time that a {seconds * 1000:.0f} ms Python step waits, {name}, {who}"
+        yield [what, spread(shares)]
     folder = WORKLOADS["photos"].data.folder(root, "shards")
     with slow_store(folder) as url:
         pairs = [[in_new_process(_epoch_rate, p) for p in (folder, url)] for _ in range(rounds)]
         local, remote = zip(*pairs, strict=True)
-        yield ["photos per second from the disk", spread(local), ""]
+        yield ["photos per second from the disk", spread(local)]
         share = f"{spread(remote)}: {median(remote) / median(local):.0%}"
-        yield ["photos per second from the slow store", share, "90%"]
+        yield ["photos per second from the slow store", share]
         for what, step in (("first batch", 0), ("first batch after a resume", 50)):
-            seconds = [in_new_process(_first_batch, url, step) for _ in range(rounds)]
-            yield [f"seconds from opening that store to the {what}", spread(seconds), "under 1"]
+            times = [in_new_process(_first_batch, url, step) for _ in range(rounds)]
+            yield [f"seconds from opening that store to the {what}", spread(times)]
     for name in ("photos", "waves", "tokens"):
         data = WORKLOADS[name].data
         forms = (data.folder(root, form) for form in ("shards", "shards-10x"))
         one, ten = (in_new_process(_private_memory, name, place) / 1e6 for place in forms)
         result = f"{one:.0f}, {ten:.0f}: {ten / one - 1:+.0%}"
-        yield [f"MB of private memory, {name} and 10x as many", result, "within 10%"]
+        yield [f"MB of private memory, {name} and 10x as many", result]
 
 
-def _waiting(root: Path, rounds: int, persistent: bool) -> list[float]:
-    workload, shares = WORKLOADS["waves"], []
-    loader = make_loader(workload, workload.data.folder(root, "shards"), persistent=persistent)
+def _waiting(name: str, seconds: float, who: str, root: Path, rounds: int) -> list[float]:
+    """For each epoch after a first: the share of it that is not spent in the steps, in percent."""
+    arrangement = System(who, "tf.best", {"reads": False, "calls": 2})
+    system = arrangement if who == TF_DATA else System(who, "ours.loader")
+    epoch, shares = system.make(WORKLOADS[name], root), []
     for _ in range(rounds + 1):
-        for _ in loader:
-            end = time.perf_counter() + _STEP_SECONDS
-            while time.perf_counter() < end:
+        start, working = time.perf_counter(), 0.0
+        for _ in epoch():
+            began = time.perf_counter()
+            while (spent := time.perf_counter() - began) < seconds:
                 pass
-        shares.append(100 * loader.stats()["waited_share"])
+            working += spent
+        shares.append(100 * (1 - working / (time.perf_counter() - start)))
     return shares[1:]
 
 
@@ -91,7 +102,7 @@ def _first_batch(url: str, step: int) -> float:
 
 
 def _private_memory(name: str, place: Path) -> int:
-    """The peak over as many samples as the larger dataset has. Mapped shards are shared pages."""
+    """The peak over as many samples as the larger dataset has."""
     loader, process, peak = make_loader(WORKLOADS[name], place), psutil.Process(), 0
     for _ in range(1 if place.name.endswith("10x") else 10 if name != "photos" else 2):
         for step, _batch in enumerate(loader):
@@ -113,13 +124,17 @@ def _gil(name: str, root: Path) -> float:
             "--gil",
             "--nonblocking",
         ]
-        command += [f"--pid={child.pid}", f"--rate={_PROFILE_RATE}", "--duration=10"]
+        command += [
+            f"--pid={child.pid}",
+            f"--rate={_PROFILE_RATE}",
+            f"--duration={_PROFILE_SECONDS}",
+        ]
         command += ["--format=raw", f"--output={root}/{name}-gil.txt"]
         said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         child.kill()
         rate = median(map(float, child.stdout))
     held = sum(map(int, re.findall(r"(?:Samples|Errors): (\d+)", said)))
-    return held / (10 * _PROFILE_RATE) / rate
+    return held / (_PROFILE_SECONDS * _PROFILE_RATE) / rate
 
 
 def _load_for_ever(name: str, root: str) -> None:

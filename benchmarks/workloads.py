@@ -1,4 +1,4 @@
-"""The four workloads, generated from a seed, as TFRecords and as tarfold shards."""
+"""The workloads, generated from a seed, as TFRecords and as tarfold shards."""
 
 import gzip
 import io
@@ -61,8 +61,6 @@ class Data:
     name: str
     records: Records
     count: int
-    #: The least speed-up over the script that tarfold aims for.
-    conversion_target: float
     #: Whether conversions read the GZIP copy.
     gzip: bool = False
     flags: tuple[str, ...] = ()
@@ -124,19 +122,16 @@ def _example(record: dict[str, Any]) -> bytes:
 class Workload:
     data: Data
     batch_size: int
-    #: The least ratio to tf.data that tarfold aims for.
-    target: float | None
     resize: int | None = None
     crop: bool = False
 
 
-_PHOTOS = Data("photos", _photos, 6000, 2)
-_WAVES = Data("waves", _waves, 8000, 2, True, ("--feature=x=float64[3,4096]",))
+_PHOTOS = Data("photos", _photos, 6000)
+_WAVES = Data("waves", _waves, 8000, True, ("--feature=x=float64[3,4096]",))
 WORKLOADS = {
-    "photos": Workload(_PHOTOS, 64, 1.3),
-    "photos224": Workload(_PHOTOS, 64, 1.6, resize=224),
-    "crops": Workload(_PHOTOS, 64, None, resize=224, crop=True),
-    "waves": Workload(_WAVES, 64, 5),
-    "tokens": Workload(Data("tokens", _tokens, 100_000, 5), 256, 6),
+    "photos": Workload(_PHOTOS, 64),
+    "photos224": Workload(_PHOTOS, 64, resize=224),
+    "crops": Workload(_PHOTOS, 64, resize=224, crop=True),
+    "waves": Workload(_WAVES, 64),
+    "tokens": Workload(Data("tokens", _tokens, 100_000), 256),
 }
-WEBDATASET_TARGET = 2

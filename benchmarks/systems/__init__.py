@@ -11,6 +11,7 @@ from benchmarks.workloads import Workload
 Epoch = Callable[[], Iterable[tuple[Any, Any, Any]]]
 SHUFFLE_BUFFER = 1024
 TF_DATA, WEBDATASET, CEILING = "tf.data", "webdataset", "decoding alone"
+CACHED = "tarfold, decoded cache"
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ def systems(workload: Workload) -> list[System]:
         System("DALI", "dali.pipeline", is_peer=True),
         System(CEILING, "ceilings.decoding", is_ceiling=True),
     ]
+    if workload.resize:
+        always.insert(1, System(CACHED, "ours.loader", {"decoded": True}))
     if workload.crop:
         return always
     is_photos = workload.data.name == "photos"

@@ -2,21 +2,24 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import simplejpeg
-import torch
 
 from benchmarks.systems import Epoch
 from benchmarks.workloads import Workload, normalised
+from tarfold import core
+from tarfold.core.checksum import crc32c
 from tarfold.loader import Dataset, RandomCrop
-from tarfold.loader.buffers import keep_freed_arrays
-from tarfold.loader.images import _bilinear, decode_image
-from tarfold.loader.prefetch import thread_pools
+from tarfold.loader.framing import Cut, Extent, Framing, Seeds
+from tarfold.loader.members import MEMBER
+from tarfold.loader.resize import resize
 from tarfold.shards.machine import available_cpus
+
+_PHOTO = Extent(512, 512, 8)
 
 
 def decoded(workload: Workload, x: Any, out: Any = None) -> Any:
@@ -27,15 +30,17 @@ def decoded(workload: Workload, x: Any, out: Any = None) -> Any:
         return (np.frombuffer(x, "<i4") if isinstance(x, bytes) else x).astype(np.int64)
     if not (side := workload.resize):
         return simplejpeg.decode_jpeg(x, buffer=out)
-    return _bilinear(simplejpeg.decode_jpeg(x, min_height=side, min_width=side), (side, side), out)
+    half = simplejpeg.decode_jpeg(x, min_height=side, min_width=side)
+    out = np.empty((side, side, 3), np.uint8) if out is None else out
+    resize([half], [Cut.whole(_PHOTO, 2)], [out], nearest=False)
+    return out
 
 
 def _on_all_cores(work: Callable[[Any], None], items: Sequence[Any], samples: int) -> Epoch:
     cpus = available_cpus()
-    keep_freed_arrays()
 
     def epoch() -> Iterable[tuple[Any, Any, Any]]:
-        with thread_pools(work=cpus) as (pool,):
+        with ThreadPoolExecutor(cpus) as pool:
             list(pool.map(work, (items[n::cpus] for n in range(cpus))))
         yield range(samples), None, None
 
@@ -43,29 +48,40 @@ def _on_all_cores(work: Callable[[Any], None], items: Sequence[Any], samples: in
 
 
 def decoding(workload: Workload, root: Path) -> Epoch:
-    """From memory, unshuffled and unchecked: JPEGs into one array, and arrays in whole batches."""
+    """From memory and unshuffled: JPEGs into one array, and arrays in whole batches."""
     ds = Dataset(workload.data.folder(root, "shards"), decode=False)
-    raw = ds._reader.fetch(np.arange(len(ds)), [ds.features["x"]]).members["x"]
-    items: list[Any]
-    torch.set_num_threads(1)
-    if workload.data.name == "photos":
-        items = [bytes(members[0]) for members in raw.data(0, len(ds))]
-    else:
-        values = raw.gather(0, len(ds), ds.features["x"].stored_dtype or "")
+    feature = ds.features["x"]
+    items: list[Any] = (
+        ds._reader.fetch(np.arange(len(ds)), [feature]).members("x", 0, len(ds)).data()
+    )
+    if workload.data.name != "photos":
+        values = np.frombuffer(b"".join(items), feature.stored_dtype)
         values = values.reshape(len(ds), *ds[0]["x"].shape)
         items = np.array_split(values, len(ds) // workload.batch_size)
+    elif workload.resize:
+        return _resized_in_the_core(workload, items)
 
     def work(share: Sequence[Any]) -> None:
-        side = workload.resize or 512
-        out = np.empty((side, side, 3), np.uint8)
-        for seed, item in enumerate(share):
-            if workload.crop:
-                box = partial(RandomCrop()._box, seed, (side, side))
-                decode_image(item, ds.features["x"], (side, side), out, box)
-            else:
-                decoded(workload, item, out)
+        out = np.empty((_PHOTO.height, _PHOTO.width, 3), np.uint8)
+        for item in share:
+            decoded(workload, item, out)
 
     return _on_all_cores(work, items, len(ds))
+
+
+def _resized_in_the_core(workload: Workload, files: list[Any]) -> Epoch:
+    """No library decodes a part of a JPEG, so this is the core's own call, one per thread."""
+    side, count = workload.resize or 0, len(files)
+    framing = Framing((side, side), RandomCrop() if workload.crop else None)
+    cuts = framing.cuts(np.tile(_PHOTO, (count, 1)), Seeds((), np.arange(count)))
+    rows = [(0, n, len(file), 0, len(file), 0, crc32c(file)) for n, file in enumerate(files)]
+    table, sources = np.array(rows, MEMBER), [(file, 0) for file in files]
+
+    def work(share: Any) -> None:
+        outs = [np.empty((side, side, 3), np.uint8)] * len(share)
+        assert not core.native.decode_jpegs(None, sources, table[share], cuts[share], outs, False)
+
+    return _on_all_cores(work, range(count), count)
 
 
 def reading(workload: Workload, root: Path) -> Epoch:

@@ -8,16 +8,18 @@ import torch
 
 from benchmarks.systems import Epoch
 from benchmarks.workloads import Workload, normalised
-from tarfold.loader import Dataset, Loader, RandomCrop
+from tarfold.loader import Cache, Dataset, Loader, RandomCrop
 
 
 def _normalise(batch: dict[str, Any]) -> dict[str, Any]:
     return {"x": torch.from_numpy(normalised(batch["x"].numpy()))}
 
 
-def make_loader(workload: Workload, place: Path | str, **options: Any) -> Loader:
+def make_loader(
+    workload: Workload, place: Path | str, cache: Cache | None = None, **options: Any
+) -> Loader:
     return Loader(
-        Dataset(place),
+        Dataset(place, cache=cache),
         workload.batch_size,
         shuffle=True,
         drop_last=False,
@@ -28,8 +30,9 @@ def make_loader(workload: Workload, place: Path | str, **options: Any) -> Loader
     )
 
 
-def loader(workload: Workload, root: Path) -> Epoch:
-    batches = make_loader(workload, workload.data.folder(root, "shards"))
+def loader(workload: Workload, root: Path, decoded: bool = False) -> Epoch:
+    cache = Cache(decoded=True) if decoded else None
+    batches = make_loader(workload, workload.data.folder(root, "shards"), cache)
     steps = len(batches)
 
     def epoch() -> Iterable[tuple[Any, Any, Any]]:
