@@ -88,12 +88,12 @@ def test_the_core_can_be_required(source, tmp_path):
 
 TRAIN = """
     import torch
-    from tarfold.loader import Dataset, Loader, RandomCrop, image_decoder
+    from tarfold.loader import Dataset, Loader, RandomCrop, images, resize
     from tarfold.loader.xla import DeviceLoader
 
     source, out, label, feature = sys.argv[1:]
     assert main(["convert", source, "-o", out, "--label", label]) == 0
-    image_decoder.decode_image = None  # so every JPEG must go through the core
+    images._turbo_jpeg = resize._bilinear = None  # so the core must do their work
     ds = Dataset(out)
     crop = RandomCrop(scale=(0.6, 1))
     loader = DeviceLoader(Loader(ds, min(len(ds), 32), True, image_size=(24, 24), crop=crop))
