@@ -14,7 +14,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from tarfold.shards.errors import UsageError, explain, needs_extra
+from tarfold.shards.errors import UsageError, needs_extra
 from tarfold.shards.places import is_remote
 
 _SHIPPED = ("core", "shards", "convert", "beam_jobs")
@@ -39,16 +39,14 @@ def check_dataflow(options: Any, places: Sequence[str]) -> None:
     if wrong:
         example = " ".join(f"--{name}={value}" for name, (_, value) in _NEEDED.items())
         raise UsageError(
-            explain(
-                "Dataflow needs a project's id, a region, and a gs:// folder for its own files",
-                found=", ".join(wrong),
-                fix=f"--runner DataflowRunner -- {example}",
-            )
+            "Dataflow needs a project's id, a region, and a gs:// folder for its own files",
+            found=", ".join(wrong),
+            fix=f"--runner DataflowRunner -- {example}",
         )
     for place in places:
         if not is_remote(place):
             raise UsageError(
-                explain(f"Dataflow's workers cannot reach {place}", fix="a gs:// URL in its place")
+                f"Dataflow's workers cannot reach {place}", fix="a gs:// URL in its place"
             )
     with needs_extra("dataflow"):
         importlib.import_module("apache_beam.runners.dataflow.internal.apiclient")

@@ -14,7 +14,7 @@ from tarfold.convert.progress import Progress
 from tarfold.convert.relay import Relay
 from tarfold.convert.sources import as_paths
 from tarfold.convert.task import Task, prepare
-from tarfold.shards.errors import TarfoldError, UsageError, explain, needs_extra
+from tarfold.shards.errors import TarfoldError, UsageError, needs_extra
 from tarfold.shards.machine import available_cpus
 from tarfold.shards.manifest import Manifest, read_manifest
 from tarfold.shards.places import Path, resolved
@@ -38,7 +38,7 @@ def run_conversion(
     root, runner, flags = output_place(out), given.get("runner") or "", given.get("beam_options")
     if runner.lower() in _LOCAL:
         if flags:
-            raise UsageError(explain(f"{flags[0]} is for a Beam runner", fix="--runner NAME"))
+            raise UsageError(f"{flags[0]} is for a Beam runner", fix="--runner NAME")
         pipeline_options = None
     else:
         # Other machines have other working folders.
@@ -94,10 +94,8 @@ def _pipeline_options(runner: str, flags: Sequence[str], places: Sequence[str]) 
                 raise
             reason = "its options are wrong" if isinstance(error, SystemExit) else error
             raise UsageError(
-                explain(
-                    f"cannot use the runner {runner}: {str(reason).partition('. Valid')[0]}",
-                    fix="DataflowRunner; DaskRunner, with apache-beam[dask]; or no --runner",
-                )
+                f"cannot use the runner {runner}: {str(reason).partition('. Valid')[0]}",
+                fix="DataflowRunner; DaskRunner, with apache-beam[dask]; or no --runner",
             ) from None
     return options
 
@@ -138,7 +136,7 @@ def _run_elsewhere(
             raise cause from None
         last = str(error).strip().splitlines()[-1:] or [type(error).__name__]
         raise TarfoldError(
-            explain(f"the job failed on {known['runner']}: {last[0]}", fix="see the runner's logs")
+            f"the job failed on {known['runner']}: {last[0]}", fix="see the runner's logs"
         ) from error
     if output.committed_by() != task.identity:
         raise relay.error() or TarfoldError(f"the job ended as {result.state}, with no dataset")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from tarfold.cli.text import printable
-from tarfold.shards.errors import TarfoldError, UsageError, explain
+from tarfold.shards.errors import TarfoldError, UsageError
 
 _FEATURE_HELP = (
     "say what a feature holds, where its bytes do not: 'wave=float64[3,4096]' (one axis may be "
@@ -46,9 +46,7 @@ def feature_options(flags: Sequence[str]) -> dict[str, str]:
     for flag in flags:
         name, equals, meaning = flag.rpartition("=")
         if not equals:
-            raise UsageError(
-                explain(f"--feature {flag} has no '='", fix="--feature 'wave=float64[3,4096]'")
-            )
+            raise UsageError(f"--feature {flag} has no '='", fix="--feature 'wave=float64[3,4096]'")
         if features.setdefault(name, meaning) != meaning:
             raise UsageError(f"--feature gives {name!r} as both {features[name]} and {meaning}")
     return features

@@ -4,7 +4,7 @@ import argparse
 
 from tarfold.cli.progress import ConsoleProgress
 from tarfold.cli.text import counted, printable
-from tarfold.shards.errors import DataError, explain
+from tarfold.shards.errors import DataError
 from tarfold.shards.manifest import read_manifest
 from tarfold.shards.places import open_store
 from tarfold.shards.sizes import size_text
@@ -23,10 +23,8 @@ def run(args: argparse.Namespace) -> None:
     shards = counted(len(manifest.shards), "shard")
     if problems:
         raise DataError(
-            explain(
-                f"{args.dataset} has {counted(len(problems), 'problem')} in its {shards}",
-                fix="copy those files again, or convert the data again with --overwrite",
-            )
+            f"{args.dataset} has {counted(len(problems), 'problem')} in its {shards}",
+            fix="copy those files again, or convert the data again with --overwrite",
         )
     samples = counted(manifest.samples, "sample")
     print(f"{printable(args.dataset)} is whole: {samples} in {shards} ({size_text(size)})")

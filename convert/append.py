@@ -9,7 +9,7 @@ import pyarrow as pa
 from tarfold.convert.folding.keys import Keys, Words
 from tarfold.convert.infer import Schema
 from tarfold.convert.stats import widen
-from tarfold.shards.errors import DataError, explain
+from tarfold.shards.errors import DataError
 from tarfold.shards.hashing import Ints
 from tarfold.shards.index import read_index_table
 from tarfold.shards.manifest import Manifest
@@ -52,12 +52,10 @@ def merge_features(older: Sequence[Feature], schema: Schema) -> tuple[Feature, .
         else:
             narrow = " stored as int32" if old.stored_dtype == "int32" != old.dtype else ""
             raise DataError(
-                explain(
-                    f"the new records' {old.name!r} does not fit the dataset's",
-                    found=f"{new.describe()} in the new records, {old.describe()}"
-                    f"{narrow} in the dataset",
-                    fix="convert all the sources together, with --overwrite",
-                )
+                f"the new records' {old.name!r} does not fit the dataset's",
+                found=f"{new.describe()} in the new records, {old.describe()}"
+                f"{narrow} in the dataset",
+                fix="convert all the sources together, with --overwrite",
             )
     return (*merged, *(replace(feature, optional=True) for feature in newer.values()))
 

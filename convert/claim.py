@@ -11,21 +11,14 @@ from tarfold.convert.output import Output, scratch_name
 from tarfold.convert.progress import Progress
 from tarfold.convert.sources import ChangedError
 from tarfold.convert.task import Task
-from tarfold.shards.errors import (
-    DataError,
-    StorageError,
-    TarfoldError,
-    UsageError,
-    explain,
-    os_errors,
-)
+from tarfold.shards.errors import DataError, StorageError, TarfoldError, UsageError, os_errors
 from tarfold.shards.places import Path, as_place, is_remote
 
 
 def output_place(out: Path) -> str:
     place = as_place(out)
     if not place or place.startswith(("http://", "https://")):
-        raise UsageError(explain(f"cannot write to {place!r}", fix="a folder, gs:// or s3://"))
+        raise UsageError(f"cannot write to {place!r}", fix="a folder, gs:// or s3://")
     return place
 
 
@@ -33,10 +26,8 @@ def refuse_to_replace(output: Output) -> None:
     if output.before:
         output.live_paths()  # another program's manifest has a message of its own
         raise DataError(
-            explain(
-                f"{output.root} already holds a dataset",
-                fix="another folder after -o, or --append, or --overwrite to replace it",
-            )
+            f"{output.root} already holds a dataset",
+            fix="another folder after -o, or --append, or --overwrite to replace it",
         )
 
 
@@ -114,7 +105,7 @@ def _locked(folder: str, root: str) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise StorageError(
-                explain(f"another conversion is writing to {root}", fix="wait for it to end")
+                f"another conversion is writing to {root}", fix="wait for it to end"
             ) from None
         except OSError:
             pass  # some network file systems have no locks

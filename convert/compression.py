@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 from zlib_ng import zlib_ng
 
-from tarfold.shards.errors import DataError, explain
+from tarfold.shards.errors import DataError
 
 #: Deflate cannot pass 1,032 to 1, and only one repeated byte comes near it.
 MAX_RATIO = 900
@@ -83,11 +83,9 @@ class Inflater:
 
     def bomb(self, expansion: str) -> DataError:
         return DataError(
-            explain(
-                f"{self._name} looks like a decompression bomb: its first {self.consumed:,} "
-                f"bytes expand to {expansion}",
-                fix="if the file is real, decompress it first",
-            )
+            f"{self._name} looks like a decompression bomb: its first {self.consumed:,} "
+            f"bytes expand to {expansion}",
+            fix="if the file is real, decompress it first",
         )
 
 

@@ -10,7 +10,7 @@ from tarfold.convert.folding.keys import Words
 from tarfold.convert.infer import Schema
 from tarfold.convert.options import Options
 from tarfold.shards import tar
-from tarfold.shards.errors import DataError, explain
+from tarfold.shards.errors import DataError
 from tarfold.shards.hashing import Ints
 
 #: More files than this make every listing and the manifest slow; it is a slip in the size's unit.
@@ -42,10 +42,8 @@ def cut_shards(
     """Each shard's fold and records: as few shards as fit the size, near-equal and never empty."""
     if min(sizes.sum() / options.shard_size, len(sizes)) > MAX_SHARDS:
         raise DataError(
-            explain(
-                f"shards of {options.shard_size:,} bytes would make over {MAX_SHARDS:,} files",
-                fix="--shard-size 128MB",
-            )
+            f"shards of {options.shard_size:,} bytes would make over {MAX_SHARDS:,} files",
+            fix="--shard-size 128MB",
         )
     for fold in sorted(np.unique(folds).tolist(), key=lambda fold: (fold < 0, fold)):
         members = np.flatnonzero(folds == fold)

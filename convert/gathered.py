@@ -16,7 +16,7 @@ from tarfold.convert.roles import is_one_value, is_short_list
 from tarfold.convert.scan import Scan, ScanOptions, merge_stats
 from tarfold.convert.tables.join import Columns, join_table
 from tarfold.convert.task import Task
-from tarfold.shards.errors import DataError, explain
+from tarfold.shards.errors import DataError
 from tarfold.shards.manifest import TRAIN_ONLY
 from tarfold.shards.media import NUMBER_SUFFIXES, member_format
 
@@ -77,11 +77,9 @@ class Gathered:
                 "a few numbers or short texts" if flag == "--label" else "one number or short text"
             )
             raise DataError(
-                explain(
-                    f"{flag} takes a feature with {how_many} per record",
-                    found=self.schema.describe(feature),
-                    fix=f"another feature, or no {flag}",
-                )
+                f"{flag} takes a feature with {how_many} per record",
+                found=self.schema.describe(feature),
+                fix=f"another feature, or no {flag}",
             )
         return self.columns.values[name]
 

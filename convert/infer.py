@@ -13,7 +13,7 @@ from tarfold.convert.roles import suggest_id, suggest_label
 from tarfold.convert.scan import ScanOptions
 from tarfold.convert.sources import some
 from tarfold.convert.stats import FeatureStats
-from tarfold.shards.errors import DataError, command_flag, explain
+from tarfold.shards.errors import DataError, command_flag
 from tarfold.shards.schema import RESERVED, Feature, Storage, free_name, varies
 
 # A member costs a 512-byte header and as much padding, so what is smaller shares the JSON member.
@@ -56,14 +56,12 @@ def infer_schema(
     """Decide each feature. Those named in `inline` go in the index whatever their size, and new
     ones get no stem or key of the `older` ones."""
     if not records:
-        raise DataError(explain(f"no records in {where}", fix="check that the files are whole"))
+        raise DataError(f"no records in {where}", fix="check that the files are whole")
     kept = {key: one for key, one in stats.items() if not options.skips(key[0])}
     if not any(one.type for one in kept.values()):
         raise DataError(
-            explain(
-                f"the {records:,} records in {where} have no feature with a value",
-                fix="check that they are Examples, and that --feature does not skip them all",
-            )
+            f"the {records:,} records in {where} have no feature with a value",
+            fix="check that they are Examples, and that --feature does not skip them all",
         )
     warnings: list[str] = []
     names = {name for name, _ in kept}
@@ -151,9 +149,7 @@ def _no_such_feature(name: str, flag: str, where: str, schema: Schema) -> DataEr
     if suggest and (suggestion := suggest(present, schema.stats)):
         guesses.append(suggestion)
     return DataError(
-        explain(
-            f"no feature named {name!r} has a value in {where}",
-            found=some([schema.describe(feature) for feature in present], 20),
-            fix=command_flag(flag, guesses[0]) if guesses else f"one of these names after {flag}",
-        )
+        f"no feature named {name!r} has a value in {where}",
+        found=some([schema.describe(feature) for feature in present], 20),
+        fix=command_flag(flag, guesses[0]) if guesses else f"one of these names after {flag}",
     )

@@ -12,7 +12,7 @@ from itertools import islice
 
 from braceexpand import braceexpand
 
-from tarfold.shards.errors import StorageError, explain, os_errors
+from tarfold.shards.errors import StorageError, os_errors
 from tarfold.shards.manifest import MANIFEST, is_dataset
 from tarfold.shards.places import is_remote, open_store
 from tarfold.shards.remote.faults import expiry_advice
@@ -146,10 +146,10 @@ def _braces(pattern: str) -> list[str]:
 def _local_entry(path: str) -> Entry:
     with os_errors("read", path):
         if not stat.S_ISREG(os.stat(path).st_mode):
-            raise StorageError(explain(f"{path} is no regular file", fix="save it to one"))
+            raise StorageError(f"{path} is no regular file", fix="save it to one")
     return open_store(path).entry("")._replace(path=path)
 
 
 def _no_match(pattern: str) -> StorageError:
     fix = expiry_advice(pattern) or "check the path"
-    return StorageError(explain(f"no file or folder matches {pattern}", fix=fix))
+    return StorageError(f"no file or folder matches {pattern}", fix=fix)

@@ -18,7 +18,7 @@ from tarfold.convert.scan import Scan, sum_up
 from tarfold.convert.sources import SourceFile
 from tarfold.convert.stats import Place
 from tarfold.convert.task import PIPELINE, Task
-from tarfold.shards.errors import DataError, explain, os_errors
+from tarfold.shards.errors import DataError, os_errors
 
 _BUCKET_BITS = 8
 _LISTS = {"int64": "int64", "float32": "float"}
@@ -30,7 +30,7 @@ def bucketed(sample: Any) -> tuple[int, bytes]:
     try:
         record = to_record(sample, {})
     except BadValueError as error:
-        raise DataError(explain(f"in {PIPELINE}: {error}", fix=error.fix)) from None
+        raise DataError(f"in {PIPELINE}: {error}", fix=error.fix) from None
     # As in an Example, so that what ReadTFRecords gives is stored as `convert` would store it.
     for name, value in sample.items():
         if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.name in _LISTS:

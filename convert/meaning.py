@@ -10,7 +10,7 @@ import numpy as np
 from tarfold.convert.example import NUMBER_TYPES
 from tarfold.convert.probe import Kind
 from tarfold.convert.stats import FeatureStats, Group
-from tarfold.shards.errors import DataError, explain, feature_flag
+from tarfold.shards.errors import DataError, feature_flag
 from tarfold.shards.media import ENCODED_SUFFIXES, TEXT_SUFFIXES, member_format
 from tarfold.shards.schema import Content, Span
 
@@ -103,9 +103,7 @@ def _majority(stats: FeatureStats) -> str | None:
 
 
 def _contradiction(stats: FeatureStats, what: str) -> DataError:
-    return DataError(
-        explain(f"the feature {stats.name!r} {what}", fix=feature_flag(stats.name, "bytes"))
-    )
+    return DataError(f"the feature {stats.name!r} {what}", fix=feature_flag(stats.name, "bytes"))
 
 
 def _left_as_bytes(stats: FeatureStats, why: str) -> Meaning:
@@ -119,10 +117,8 @@ def _arrays(stats: FeatureStats) -> Meaning:
     if len(groups) > 1:
         kinds = (f"{len(one.shape)}-axis {kind.dtype} in {one.first}" for kind, one in groups[:2])
         raise DataError(
-            explain(
-                f"the arrays of {stats.name!r} are {' but '.join(kinds)}",
-                fix="give them all one type and one number of axes",
-            )
+            f"the arrays of {stats.name!r} are {' but '.join(kinds)}",
+            fix="give them all one type and one number of axes",
         )
     return Meaning("array", groups[0][0].dtype, _shape(groups)) if groups else Meaning("nothing")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, get_args
 
 from tarfold.convert.specs import Spec, parse_specs
-from tarfold.shards.errors import UsageError, command_flag, explain, feature_flag, whole_number
+from tarfold.shards.errors import UsageError, command_flag, feature_flag, whole_number
 from tarfold.shards.manifest import MAX_FOLDS, LabelKind, Manifest
 from tarfold.shards.places import as_place
 from tarfold.shards.sizes import parse_size
@@ -100,11 +100,9 @@ def make_options(given: Mapping[str, Any], earlier: Manifest | None = None) -> O
     if options.append and (fixed := set(changed) - {"seed", "fold_from", "group_duplicates"}):
         name = min(fixed)
         raise UsageError(
-            explain(
-                f"an append cannot change the dataset's {name} from {getattr(before, name)!r} "
-                f"to {getattr(options, name)!r}",
-                fix="leave the option out, and reshard afterwards",
-            )
+            f"an append cannot change the dataset's {name} from {getattr(before, name)!r} "
+            f"to {getattr(options, name)!r}",
+            fix="leave the option out, and reshard afterwards",
         )
     asks_to_deal = {"folds", "seed", "group", "group_duplicates"}.intersection(changed)
     if asks_to_deal and "fold_from" not in chosen and not options.append:
@@ -118,7 +116,7 @@ def _parse_part(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", str(text))
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise UsageError(
-            explain(f"there is no part {text!r}", fix="I/N with I from 1 to N: 1/3, 2/3 and 3/3")
+            f"there is no part {text!r}", fix="I/N with I from 1 to N: 1/3, 2/3 and 3/3"
         )
     return int(match[1]), int(match[2])
 
@@ -194,10 +192,8 @@ def _label_kinds(given: Any, options: Options) -> dict[str, LabelKind]:
         name = options.labels[0] if name is None and options.labels else name
         if name not in options.labels or kind not in get_args(LabelKind):
             raise UsageError(
-                explain(
-                    f"cannot make {name or 'no label'!r} a label of the kind {kind!r}",
-                    fix="--label NAME, with --label-kind class, multi or continuous",
-                )
+                f"cannot make {name or 'no label'!r} a label of the kind {kind!r}",
+                fix="--label NAME, with --label-kind class, multi or continuous",
             )
         kinds[name] = kind
     return kinds

@@ -19,7 +19,7 @@ import xxhash
 from tarfold.convert.layout import Plan, ShardPlan
 from tarfold.convert.listing import WORK_FOLDER
 from tarfold.convert.notes import load_note, save_note
-from tarfold.shards.errors import DataError, explain, os_errors
+from tarfold.shards.errors import DataError, os_errors
 from tarfold.shards.manifest import DATASET_PATH, MANIFEST, Manifest, Shard, read_manifest
 from tarfold.shards.places import Folder, is_remote, open_store, resolved
 from tarfold.shards.storage import MissingFileError
@@ -79,7 +79,7 @@ class Output:
         except DataError as error:
             reason = str(error).splitlines()[0]
             raise DataError(
-                explain(f"will not write to {self.root}: {reason}", fix="another folder after -o")
+                f"will not write to {self.root}: {reason}", fix="another folder after -o"
             ) from None
 
     def expect(self, paths: Iterable[str]) -> None:
@@ -114,11 +114,9 @@ class Output:
             count = written[planned.number].samples if planned.number in written else 0
             if count != len(planned.rows):
                 raise DataError(
-                    explain(
-                        f"{self.store.url(planned.tar_path)} should have "
-                        f"{len(planned.rows):,} samples, but {count:,} were written",
-                        fix="run the conversion again",
-                    )
+                    f"{self.store.url(planned.tar_path)} should have "
+                    f"{len(planned.rows):,} samples, but {count:,} were written",
+                    fix="run the conversion again",
                 )
         draft = plan.layout.manifest
         shards = dict(enumerate(draft.shards)) | written
@@ -128,10 +126,7 @@ class Output:
         # A bucket has no locks.
         if _hash(_live_bytes(self.store)) not in (self.before, _hash(data)):
             raise DataError(
-                explain(
-                    f"another conversion has written to {self.root} meanwhile",
-                    fix="run one at a time",
-                )
+                f"another conversion has written to {self.root} meanwhile", fix="run one at a time"
             )
         self.work.write(_COMMIT, f"{command} {_hash(data)}".encode())
         with self.create(MANIFEST) as file:

@@ -20,7 +20,7 @@ from tarfold.convert.layout import Barred, Layout, Plan, ShardPlan
 from tarfold.convert.pull import DataFile
 from tarfold.convert.scan import Scan
 from tarfold.convert.task import Task
-from tarfold.shards.errors import DataError, explain
+from tarfold.shards.errors import DataError
 from tarfold.shards.hashing import Ints
 from tarfold.shards.machine import available_memory
 from tarfold.shards.manifest import UNLABELLED, VERSION, Leak, Manifest, Part, digest, fold_folder
@@ -37,15 +37,13 @@ def require_plannable(records: int) -> None:
     fix = "convert the files in several lots, and join them: Dataset([first, second])"
     if records > MAX_RECORDS:
         what = f"{records:,} records are past the planner's limit of {MAX_RECORDS:,}"
-        raise DataError(explain(what, fix=fix))
+        raise DataError(what, fix=fix)
     if records > 100_000 and records * _LEAST_BYTES_PER_RECORD > (free := available_memory()):
         raise DataError(
-            explain(
-                f"planning {records:,} records takes up to "
-                f"{size_text(records * _BYTES_PER_RECORD)} of memory",
-                found=f"{size_text(free)} free",
-                fix=f"a larger machine, or {fix}",
-            )
+            f"planning {records:,} records takes up to "
+            f"{size_text(records * _BYTES_PER_RECORD)} of memory",
+            found=f"{size_text(free)} free",
+            fix=f"a larger machine, or {fix}",
         )
 
 
@@ -57,7 +55,7 @@ def make_plan(scans: Sequence[Scan], task: Task) -> Plan:
     base = Base.read(task.root, task.base) if task.base else None
     if base and np.isin(rows["hash"], base.record_hashes).all():
         raise DataError(
-            explain(f"{task.root} already has all the records of {task.where}", fix="other sources")
+            f"{task.root} already has all the records of {task.where}", fix="other sources"
         )
     labels = records.labels()
     ids, groups = records.values(options.id, "--id"), records.values(options.group, "--group")
@@ -151,10 +149,8 @@ def _share(shards: list[ShardPlan], number: int, parts: int) -> list[ShardPlan]:
     """Taking turns gives every part some of each fold."""
     if len(shards) < parts:
         raise DataError(
-            explain(
-                f"{len(shards)} shards cannot make {parts} parts",
-                fix="fewer parts, or a smaller --shard-size",
-            )
+            f"{len(shards)} shards cannot make {parts} parts",
+            fix="fewer parts, or a smaller --shard-size",
         )
     return shards[number - 1 :: parts]
 

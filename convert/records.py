@@ -11,7 +11,7 @@ from tarfold.convert.foreign import guess_kind
 from tarfold.convert.sources import SourceFile
 from tarfold.convert.stats import Place, located
 from tarfold.convert.tfrecord import FOOTER, HEADER, RecordReader
-from tarfold.shards.errors import DataError, explain
+from tarfold.shards.errors import DataError
 from tarfold.shards.manifest import Loss
 
 #: The fold of a record that has none yet.
@@ -45,13 +45,11 @@ def read_records(file: BinaryIO, source: SourceFile, lost: list[Loss] | None) ->
             continue
         kind = guess_kind(data)
         refusal = refusal or DataError(
-            explain(
-                f"{place} is not an Example or a SequenceExample",
-                found=f"it seems to be {kind}",
-                fix="convert with --skip-corrupt to go on without it"
-                if any_example
-                else "leave this file out, or rewrite its records as Examples",
-            )
+            f"{place} is not an Example or a SequenceExample",
+            found=f"it seems to be {kind}",
+            fix="convert with --skip-corrupt to go on without it"
+            if any_example
+            else "leave this file out, or rewrite its records as Examples",
         )
         if lost is None or (not any_example and len(lost) >= _STRAYS_BEFORE_REFUSAL):
             raise refusal

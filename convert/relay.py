@@ -25,7 +25,7 @@ from tarfold.convert.plan import make_plan
 from tarfold.convert.scan import Scan, scan_file
 from tarfold.convert.task import Task
 from tarfold.convert.write import write_shard
-from tarfold.shards.errors import DataError, StorageError, TarfoldError, explain
+from tarfold.shards.errors import DataError, StorageError, TarfoldError
 
 _LOG = logging.getLogger("tarfold")
 
@@ -168,10 +168,8 @@ class Relay:
     def _read(self, name: str) -> Any:
         if (value := load_note(self.output.work, name)) is None:
             raise StorageError(
-                explain(
-                    f"a worker cannot use {self.output.work.url(name)}",
-                    fix="an output that all workers reach, and the same tarfold on all of them",
-                )
+                f"a worker cannot use {self.output.work.url(name)}",
+                fix="an output that all workers reach, and the same tarfold on all of them",
             )
         return value
 

@@ -21,7 +21,7 @@ from tarfold.convert.specs import Spec
 from tarfold.convert.stats import FeatureStats, Place
 from tarfold.convert.tar_records import KEY, read_tar
 from tarfold.convert.tfrecord import HEADER
-from tarfold.shards.errors import DataError, explain, os_errors
+from tarfold.shards.errors import DataError, os_errors
 from tarfold.shards.manifest import TRAIN_ONLY, Loss
 
 MAX_FEATURES = 20_000
@@ -211,10 +211,8 @@ def _runs(records: Iterable[Parsed]) -> Iterator[list[Parsed]]:
 def _check_feature_count(count: int, who: str) -> None:
     if count > MAX_FEATURES:
         raise DataError(
-            explain(
-                f"{who} at least {count:,} different features, past the limit of {MAX_FEATURES:,}",
-                fix="write names that vary from record to record as the values of one feature",
-            )
+            f"{who} at least {count:,} different features, past the limit of {MAX_FEATURES:,}",
+            fix="write names that vary from record to record as the values of one feature",
         )
 
 

@@ -13,7 +13,7 @@ from typing import BinaryIO
 from tarfold.convert.compression import Inflater, tar_compression
 from tarfold.convert.listing import Listing
 from tarfold.convert.tfrecord import HEADER, detect_compression, record_length
-from tarfold.shards.errors import DataError, explain
+from tarfold.shards.errors import DataError
 from tarfold.shards.manifest import Manifest, Shard
 from tarfold.shards.places import Path, as_place, is_remote, open_file, open_store, resolved
 from tarfold.shards.storage import Entry
@@ -47,10 +47,8 @@ class ChangedError(DataError):
 
 def changed(what: str) -> ChangedError:
     return ChangedError(
-        explain(
-            f"{what} changed while it was being converted",
-            fix="convert again once nothing writes to the file",
-        )
+        f"{what} changed while it was being converted",
+        fix="convert again once nothing writes to the file",
     )
 
 
@@ -130,11 +128,9 @@ def find_sources(
     notes = [f"skipped {len(names)} ({why}): {some(names)}" for why, names in skipped.items()]
     if not found:
         raise DataError(
-            explain(
-                f"no records in {some(texts)}: there is no {noun} file with any",
-                found="; ".join(notes) or "no files",
-                fix=f"give the {noun} files, their folder or a glob",
-            )
+            f"no records in {some(texts)}: there is no {noun} file with any",
+            found="; ".join(notes) or "no files",
+            fix=f"give the {noun} files, their folder or a glob",
         )
     root = os.path.commonpath([os.path.dirname(_absolute(entry.path)) for entry, _ in found])
     files = (
@@ -183,13 +179,11 @@ def _compression(keep_damaged: bool, entry: Entry) -> str | None:
     if keep_damaged and not guess:
         return compression
     raise DataError(
-        explain(
-            f"{path} is not a TFRecord file"
-            + ("" if guess else ", or record 0 at byte 0 is damaged or truncated"),
-            found=guess,
-            fix="name the TFRecord files alone, as in 'data/*.tfrec'"
-            + ("" if guess else ", or convert with --skip-corrupt to keep what is intact"),
-        )
+        f"{path} is not a TFRecord file"
+        + ("" if guess else ", or record 0 at byte 0 is damaged or truncated"),
+        found=guess,
+        fix="name the TFRecord files alone, as in 'data/*.tfrec'"
+        + ("" if guess else ", or convert with --skip-corrupt to keep what is intact"),
     )
 
 
@@ -200,10 +194,8 @@ def _tar_compression(entry: Entry) -> str | None:
     if compression or _COMPANION.fullmatch(os.path.basename(path)) or path.endswith(".parquet"):
         return compression
     raise DataError(
-        explain(
-            f"{path} is not a tar file, or its start is damaged",
-            fix="name the tars alone, as in 'data/*.tar'; for TFRecords use `tarfold convert`",
-        )
+        f"{path} is not a tar file, or its start is damaged",
+        fix="name the tars alone, as in 'data/*.tar'; for TFRecords use `tarfold convert`",
     )
 
 

@@ -14,7 +14,7 @@ from tarfold.convert.output import Output
 from tarfold.convert.scan import ScanOptions, merge_stats, scan_file
 from tarfold.convert.survey import bytes_read
 from tarfold.convert.task import Task
-from tarfold.shards.errors import DataError, StorageError, explain
+from tarfold.shards.errors import DataError, StorageError
 from tarfold.shards.places import is_remote
 from tarfold.shards.sizes import size_text
 
@@ -111,10 +111,7 @@ def _size(path: str) -> int:
 def _too_small(task: Task, folder: str, need: float, free: int) -> StorageError:
     parts = int(need * (task.options.part or (1, 1))[1] / max(free, 1) * 1.25) + 1
     return StorageError(
-        explain(
-            f"the conversion needs about {size_text(need)} in {folder}, "
-            f"and {size_text(free)} are free",
-            fix=f"--work-dir on another disk, a bucket after -o, or --part 1/{parts} "
-            f"to --part {parts}/{parts}, one at a time",
-        )
+        f"the conversion needs about {size_text(need)} in {folder}, and {size_text(free)} are free",
+        fix=f"--work-dir on another disk, a bucket after -o, or --part 1/{parts} "
+        f"to --part {parts}/{parts}, one at a time",
     )

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarfold.convert.example import BadValueError, Value
-from tarfold.shards.errors import UsageError, explain
+from tarfold.shards.errors import UsageError
 from tarfold.shards.tar import MAX_AXES, MAX_VALUES
 
 WORDS = ("bytes", "text", "image", "rgba", "mask", "audio", "tensor", "skip")
@@ -49,11 +49,9 @@ def parse_spec(name: str, text: str) -> Spec:
         if shape.count(-1) <= 1 and len(shape) <= MAX_AXES and 0 < size <= MAX_VALUES:
             return Spec("array", match[1], shape)
     raise UsageError(
-        explain(
-            f"cannot read {text!r} as what the feature {name!r} holds",
-            fix=f"a type and shape such as float64[3,4096] or uint8[-1,3], with at most one -1, "
-            f"or one of {', '.join(WORDS)}. The types are {', '.join(DTYPES)}",
-        )
+        f"cannot read {text!r} as what the feature {name!r} holds",
+        fix=f"a type and shape such as float64[3,4096] or uint8[-1,3], with at most one -1, "
+        f"or one of {', '.join(WORDS)}. The types are {', '.join(DTYPES)}",
     )
 
 

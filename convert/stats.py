@@ -11,7 +11,7 @@ import numpy as np
 from tarfold.convert.example import NUMBER_TYPES, BadValueError, Value, is_present
 from tarfold.convert.probe import Kind, Probe, count_values, probe
 from tarfold.convert.specs import Spec, as_arrays
-from tarfold.shards.errors import DataError, explain, feature_flag
+from tarfold.shards.errors import DataError, feature_flag
 from tarfold.shards.schema import Span
 from tarfold.shards.tar import MAX_AXES
 
@@ -35,7 +35,7 @@ class Place(NamedTuple):
 
 
 def located(error: BadValueError, place: Place) -> DataError:
-    return DataError(explain(f"{place}: {error}", fix=error.fix))
+    return DataError(f"{place}: {error}", fix=error.fix)
 
 
 def widen(span: Span | None, other: Span | None) -> Span | None:
@@ -155,11 +155,9 @@ class FeatureStats:
     def _set_type(self, kind: str, place: Place) -> None:
         if self.type is not None:
             raise DataError(
-                explain(
-                    f"the feature {self.name!r} is {self.type} in {self.typed_at}, "
-                    f"but {kind} in {place}",
-                    fix=f"convert the files apart, or {feature_flag(self.name, 'skip')}",
-                )
+                f"the feature {self.name!r} is {self.type} in {self.typed_at}, "
+                f"but {kind} in {place}",
+                fix=f"convert the files apart, or {feature_flag(self.name, 'skip')}",
             )
         self.type, self.typed_at = kind, place
 

@@ -14,7 +14,7 @@ from tarfold.convert.records import Parsed, dump
 from tarfold.convert.sources import SourceFile, some
 from tarfold.convert.stats import Place, located
 from tarfold.convert.tfrecord import MAX_RECORD
-from tarfold.shards.errors import DataError, explain
+from tarfold.shards.errors import DataError
 from tarfold.shards.manifest import Loss
 
 #: The feature with a sample's name in its tar.
@@ -62,11 +62,9 @@ def read_tar(
         # The sample under way may lack members, so it counts as lost.
         if lost is None:
             raise DataError(
-                explain(
-                    f"{source.path} is damaged in or after sample {place.record}, at byte "
-                    f"{place.offset}: {error}",
-                    fix="copy the file again, or pass --skip-corrupt to lose the rest of it",
-                )
+                f"{source.path} is damaged in or after sample {place.record}, at byte "
+                f"{place.offset}: {error}",
+                fix="copy the file again, or pass --skip-corrupt to lose the rest of it",
             ) from None
         lost.append(Loss(source.path, place.record, place.offset, None, None, str(error)))
     if skipped:

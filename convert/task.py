@@ -13,7 +13,7 @@ from tarfold.convert.specs import Spec
 from tarfold.convert.tables.join import named_for_roles
 from tarfold.convert.tables.read import Table, read_table
 from tarfold.convert.tar_records import KEY
-from tarfold.shards.errors import DataError, UsageError, explain
+from tarfold.shards.errors import DataError, UsageError
 from tarfold.shards.join import missing_parts
 from tarfold.shards.manifest import MANIFEST, Manifest, Source, digest, is_dataset, read_manifest
 from tarfold.shards.places import Path, open_store, resolved
@@ -160,9 +160,7 @@ def _known(options: Options, earlier: Manifest | None) -> Known:
     if options.classes_from is not None and not options.append:
         other = read_manifest(open_store(options.classes_from))
         if not other.classes:
-            raise DataError(
-                explain(f"{options.classes_from} has no classes", fix="another --classes-from")
-            )
+            raise DataError(f"{options.classes_from} has no classes", fix="another --classes-from")
         return Known(kind or other.label_kind, other.classes, is_closed=True)
     # A table may give the label other values altogether.
     is_same = earlier and earlier.label == label and (options.append or not options.tables)
@@ -186,7 +184,7 @@ class _Found:
         others = [place for place in places if not is_dataset(place)]
         datasets = sorted({resolved(place) for place in set(places) - set(others)})
         if datasets and self._verb == "convert":
-            raise UsageError(explain(f"{datasets[0]} is converted already", fix="tarfold reshard"))
+            raise UsageError(f"{datasets[0]} is converted already", fix="tarfold reshard")
         files = [file for place in datasets for file in _shards(place)]
         self.warnings += missing_parts(
             {file.shard[0]: file.shard[1] for file in files if file.shard}
@@ -208,10 +206,7 @@ class _Found:
             for file in files:
                 if resolved(file.path).startswith(inside):
                     raise UsageError(
-                        explain(
-                            f"{self._root} holds the source {file.path}",
-                            fix="another folder after -o",
-                        )
+                        f"{self._root} holds the source {file.path}", fix="another folder after -o"
                     )
         self._files[:0] = [replace(file, train_only=train_only) for file in files]
 

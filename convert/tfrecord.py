@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from tarfold.convert.compression import Inflater, compression_of
 from tarfold.core.checksum import crc32c
-from tarfold.shards.errors import DataError, explain
+from tarfold.shards.errors import DataError
 from tarfold.shards.manifest import Loss
 
 MAX_RECORD = 2**30
@@ -105,10 +105,8 @@ class RecordReader:
             reason = self._inflater.fault
         after = " after decompression" if self._inflater else ""
         raise DataError(
-            explain(
-                f"{self._name}: record {number} at byte {offset}{after} is damaged: {reason}",
-                fix="copy the file again, or convert with --skip-corrupt to go on without it",
-            )
+            f"{self._name}: record {number} at byte {offset}{after} is damaged: {reason}",
+            fix="copy the file again, or convert with --skip-corrupt to go on without it",
         )
 
     def _check_length(self, offset: int) -> tuple[int, str]:

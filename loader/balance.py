@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tarfold.shards.errors import UsageError, explain
+from tarfold.shards.errors import UsageError
 from tarfold.shards.hashing import Ints, derive, scramble, uniform
 from tarfold.shards.runs import edges_of
 
@@ -30,7 +30,7 @@ class Balance:
         is_multi = pa.types.is_list(column.type)
         if column.null_count or (not is_multi and pc.any(pc.less(column, 0)).as_py()):
             raise UsageError(
-                explain("balance needs a label on every sample", fix="a view from ds.split(fold)")
+                "balance needs a label on every sample", fix="a view from ds.split(fold)"
             )
         if is_multi:
             # Samples with no label at all form one more class.
@@ -63,11 +63,11 @@ def _weights(given: Weights, classes: Sequence[Any], occurs: Any) -> NDArray[np.
         found, known = f"the classes {classes!r:.300}", set(classes)
         for name in given:
             if name not in known:
-                raise UsageError(explain(f"balance names {name!r}, which is no class", found=found))
+                raise UsageError(f"balance names {name!r}, which is no class", found=found)
         for name, is_there in zip(classes, occurs, strict=True):
             if is_there and name not in given:
                 raise UsageError(
-                    explain(f"balance has no weight for {name!r}", fix="0, to leave that class out")
+                    f"balance has no weight for {name!r}", fix="0, to leave that class out"
                 )
         values = [given.get(name, 0) for name in classes]
     try:

@@ -22,7 +22,7 @@ from tarfold.loader.prefetch import Threads
 from tarfold.loader.raw import RawSamples
 from tarfold.loader.stats import TRANSFORM, Spent
 from tarfold.loader.transforms import Apply, Call
-from tarfold.shards.errors import DecodeError, UsageError, explain
+from tarfold.shards.errors import DecodeError, UsageError
 from tarfold.shards.hashing import Ints, derive
 from tarfold.shards.schema import INDEX, LABEL, MASK
 
@@ -181,10 +181,8 @@ class Batcher:
         for form in self.forms.values():
             if form.pad and form.key not in keys:
                 raise UsageError(
-                    explain(
-                        f"pad names {form.key!r}, which the transform does not return",
-                        found=", ".join(map(str, keys)),
-                    )
+                    f"pad names {form.key!r}, which the transform does not return",
+                    found=", ".join(map(str, keys)),
                 )
         rows, entries = span.rows, {}
         for key in keys:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tarfold.loader.buffers import BufferPool
 from tarfold.loader.forms import Form
-from tarfold.shards.errors import DataError, explain
+from tarfold.shards.errors import DataError
 from tarfold.shards.hashing import Ints
 
 #: An array, or a list of these.
@@ -48,11 +48,9 @@ def collate(form: Form, values: list[Any], rows: Ints, pool: BufferPool) -> dict
     is_encoded = form.feature is not None and form.feature.content == "encoded"
     if not (form.present_key or is_encoded or present.all()):
         raise DataError(
-            explain(
-                f"the transform gave {form.key!r} for some samples, but not for sample "
-                f"{rows[present.argmin()]}",
-                fix="return the same keys for every sample",
-            )
+            f"the transform gave {form.key!r} for some samples, but not for sample "
+            f"{rows[present.argmin()]}",
+            fix="return the same keys for every sample",
         )
     entries.update(_stack(form, nested, rows, pool))
     # A transform's tensors are channels-first already, by torch's custom.
@@ -69,13 +67,11 @@ def channels_first(form: Form, images: NDArray[Any]) -> NDArray[Any]:
 
 def too_long(form: Form, row: int, size: int, limit: int, axis: int = 0) -> DataError:
     return DataError(
-        explain(
-            f"{form.key!r} of sample {row} has length {size}{f' on axis {axis}' if axis else ''}, "
-            f"but is padded to {limit}",
-            fix="a transform that returns it under another key"
-            if axis
-            else f"pad={{{form.key!r}: {size}}} or more, or a transform that cuts it",
-        )
+        f"{form.key!r} of sample {row} has length {size}{f' on axis {axis}' if axis else ''}, "
+        f"but is padded to {limit}",
+        fix="a transform that returns it under another key"
+        if axis
+        else f"pad={{{form.key!r}: {size}}} or more, or a transform that cuts it",
     )
 
 
@@ -198,8 +194,6 @@ def _require_one_shape(form: Form, shapes: Sequence[tuple[int, ...]], rows: Ints
 def _differs(form: Form, row: int, shape: tuple[int, ...], others: tuple[int, ...]) -> DataError:
     option = "image_size=(height, width)" if form.is_image else f"pad={{{form.key!r}: length}}"
     return DataError(
-        explain(
-            f"{form.key!r} of sample {row} has shape {shape}, but others in its batch {others}",
-            fix=f"{option}, or a transform that gives them one shape",
-        )
+        f"{form.key!r} of sample {row} has shape {shape}, but others in its batch {others}",
+        fix=f"{option}, or a transform that gives them one shape",
     )

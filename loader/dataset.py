@@ -20,7 +20,7 @@ from tarfold.loader.order import Tape
 from tarfold.loader.ranks import find_ranks, given_ranks, require_own_thread
 from tarfold.loader.table import read_table
 from tarfold.loader.view import Blend, Rows, View
-from tarfold.shards.errors import UsageError, explain, needs_extra, whole_number
+from tarfold.shards.errors import UsageError, needs_extra, whole_number
 from tarfold.shards.join import Joined, join
 from tarfold.shards.manifest import TRAIN_ONLY, UNLABELLED, read_manifest
 from tarfold.shards.page import notebook_view
@@ -115,10 +115,8 @@ class Dataset:
         """
         if self.num_folds == 1:
             raise UsageError(
-                explain(
-                    "a dataset of one fold cannot be split",
-                    fix="use it whole, or convert it with --folds 5",
-                )
+                "a dataset of one fold cannot be split",
+                fix="use it whole, or convert it with --folds 5",
             )
         held_out = self.folds([fold])
         others = set(range(self.num_folds)) - {fold} | ({TRAIN_ONLY} if train_only else set())
@@ -208,9 +206,7 @@ class Dataset:
             known = {name for feature in features for name in (feature.name, feature.key)}
             for name in names:
                 if name not in known | {LABEL, INDEX}:
-                    raise UsageError(
-                        explain(f"no feature named {name!r}", found=", ".join(self.features))
-                    )
+                    raise UsageError(f"no feature named {name!r}", found=", ".join(self.features))
             features = tuple(f for f in features if f.name in names or f.key in names)
         return [feature for feature in features if feature.present]
 

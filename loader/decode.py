@@ -22,7 +22,7 @@ from tarfold.loader.lookup import item_bytes
 from tarfold.loader.prefetch import Threads
 from tarfold.loader.ragged import counts_of
 from tarfold.loader.raw import RawSamples
-from tarfold.shards.errors import DecodeError, explain, needs_extra
+from tarfold.shards.errors import DecodeError, needs_extra
 from tarfold.shards.hashing import Ints
 from tarfold.shards.index import feature_column
 from tarfold.shards.media import AUDIO_FORMATS, ENCODED_SUFFIXES, NUMBER_SUFFIXES, media_format
@@ -179,10 +179,8 @@ class Decoder:
         """Raise that a sample cannot be decoded, or note it among the span's failures."""
         row = int(span.rows[owner])
         error = DecodeError(
-            explain(
-                f"cannot decode {feature.name!r} of sample {row} in {self.locate(row)}: {cause}",
-                fix="Loader(on_error='mask') passes over it; decode=False gives its bytes",
-            )
+            f"cannot decode {feature.name!r} of sample {row} in {self.locate(row)}: {cause}",
+            fix="Loader(on_error='mask') passes over it; decode=False gives its bytes",
         )
         if span.failures is None:
             raise error from cause

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from tarfold.loader.decode import Decoder
-from tarfold.shards.errors import UsageError, explain
+from tarfold.shards.errors import UsageError
 from tarfold.shards.media import NUMBER_SUFFIXES
 from tarfold.shards.schema import Feature, free_name, varies
 
@@ -52,10 +52,8 @@ def make_forms(
         elif not has_transform and not (key in forms and _can_pad(forms[key])):
             lists = [form.key for form in forms.values() if form.shape and not form.is_image]
             raise UsageError(
-                explain(
-                    f"pad names {key!r}, which is no loaded list of numbers",
-                    found=", ".join(lists) or "none",
-                )
+                f"pad names {key!r}, which is no loaded list of numbers",
+                found=", ".join(lists) or "none",
             )
     return forms
 
@@ -82,11 +80,9 @@ def _form(
     if feature.content == "image":
         if varies(feature.shape) and not decoder.framing.size and not transformed:
             raise UsageError(
-                explain(
-                    f"the images of {feature.key!r} differ in size, so they cannot be stacked",
-                    found=feature.describe(),
-                    fix="image_size=(224, 224), or a transform that gives them one size",
-                )
+                f"the images of {feature.key!r} differ in size, so they cannot be stacked",
+                found=feature.describe(),
+                fix="image_size=(224, 224), or a transform that gives them one size",
             )
         padded = len(lists) if pad or varies(lists) else 0
         item_varies = False

@@ -33,7 +33,7 @@ from tarfold.loader.ranks import (
 from tarfold.loader.stats import Meter
 from tarfold.loader.stream import Stream
 from tarfold.loader.transforms import Processes, Transform
-from tarfold.shards.errors import UsageError, explain, whole_number
+from tarfold.shards.errors import UsageError, whole_number
 from tarfold.shards.machine import available_cpus
 from tarfold.shards.manifest import digest
 from tarfold.shards.places import is_remote
@@ -103,7 +103,7 @@ class Loader:
     ) -> None:
         if not isinstance(ds, Dataset):
             raise UsageError(
-                explain(f"Loader takes a Dataset, not {type(ds).__name__}", fix="Dataset(path)")
+                f"Loader takes a Dataset, not {type(ds).__name__}", fix="Dataset(path)"
             )
         if shuffle not in (True, False, "full"):
             raise UsageError(f"shuffle must be True, False or 'full', not {shuffle!r}")
@@ -265,13 +265,11 @@ class Loader:
         order = self._any_order(world_size)
         if not order.steps:
             raise UsageError(
-                explain(
-                    f"an epoch has no steps: {len(self._ds):,} samples do not fill one batch of "
-                    f"{self._batch_size:,} on each of {world_size} ranks",
-                    fix="a smaller batch_size, or drop_last=False"
-                    if len(self._ds)
-                    else "a view that has samples",
-                )
+                f"an epoch has no steps: {len(self._ds):,} samples do not fill one batch of "
+                f"{self._batch_size:,} on each of {world_size} ranks",
+                fix="a smaller batch_size, or drop_last=False"
+                if len(self._ds)
+                else "a view that has samples",
             )
         return order
 
@@ -294,7 +292,7 @@ def _warn_of_plain_python() -> None:
 
 def _balance(ds: Dataset, weights: Weights) -> Balance:
     if ds._reader.manifest.label_kind not in ("class", "multi"):
-        raise UsageError(explain("balance needs classes", fix="convert the data with --label"))
+        raise UsageError("balance needs classes", fix="convert the data with --label")
     return Balance.of(weights, ds.table(LABEL)[LABEL], ds.classes)
 
 

@@ -16,7 +16,7 @@ from tarfold.loader.prefetch import ahead, thread_pools
 from tarfold.loader.ranks import Ranks
 from tarfold.loader.raw import ALL_MEMBERS, RawSamples
 from tarfold.loader.view import Rows
-from tarfold.shards.errors import UsageError, explain, whole_number
+from tarfold.shards.errors import UsageError, whole_number
 from tarfold.shards.schema import INDEX, LABEL, MASK
 from tarfold.shards.tar import BLOCK, member_suffix, sample_key
 
@@ -36,10 +36,8 @@ class Samples(IterableDataset[dict[str, Any]]):
         self._start = ranks.rank * self._count
         if not self._count:
             raise UsageError(
-                explain(
-                    f"{len(view)} samples leave none for each of {ranks.world_size} ranks",
-                    fix="a view that has more samples",
-                )
+                f"{len(view)} samples leave none for each of {ranks.world_size} ranks",
+                fix="a view that has more samples",
             )
         # In shared memory, so that a DataLoader's persistent workers see it change.
         self.epoch = torch.zeros((), dtype=torch.int64).share_memory_()

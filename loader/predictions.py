@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tarfold.loader.dataset import Dataset
 from tarfold.loader.ids import cell, id_values
 from tarfold.loader.table import source_order
-from tarfold.shards.errors import DataError, UsageError, explain
+from tarfold.shards.errors import DataError, UsageError
 from tarfold.shards.files import replacing
 from tarfold.shards.hashing import Ints
 from tarfold.shards.places import Path, as_place, is_remote, open_store
@@ -104,13 +104,11 @@ class Predictions:
         found, firsts, counts = np.unique(rows[order], return_index=True, return_counts=True)
         if len(missing := np.flatnonzero(~np.isin(wanted, found))):
             raise DataError(
-                explain(
-                    f"{len(missing):,} of {len(wanted):,} samples have no prediction in "
-                    f"{self._store.url('')}",
-                    found=f"none for {id_values(view.select(missing[:3]))}",
-                    fix="wait for every rank and fold; load with shuffle=False, which leaves out "
-                    "no sample; or give Predictions only the view that was predicted",
-                )
+                f"{len(missing):,} of {len(wanted):,} samples have no prediction in "
+                f"{self._store.url('')}",
+                found=f"none for {id_values(view.select(missing[:3]))}",
+                fix="wait for every rank and fold; load with shuffle=False, which leaves out "
+                "no sample; or give Predictions only the view that was predicted",
             )
         at = np.searchsorted(found, wanted)
         if len(sizes := np.unique(counts[at])) > 1:
@@ -133,10 +131,8 @@ class Predictions:
             parts = list(pool.map(self._read, paths)) or [(np.empty(0, int), np.empty((0, 1)))]
         if len(widths := sorted({values.shape[1] for _, values in parts})) > 1:
             raise DataError(
-                explain(
-                    f"{self._store.url('')} has rows of {widths[0]} and of {widths[-1]} numbers",
-                    fix="a new folder for each experiment",
-                )
+                f"{self._store.url('')} has rows of {widths[0]} and of {widths[-1]} numbers",
+                fix="a new folder for each experiment",
             )
         rows, values = map(np.concatenate, zip(*parts, strict=True))
         return rows, values
@@ -148,10 +144,8 @@ class Predictions:
                 return file["rows"], file["values"]
         except Exception as error:  # zipfile's, NumPy's or a missing key
             raise DataError(
-                explain(
-                    f"{self._store.url(path)} is damaged: {error}",
-                    fix="predict again, into a new folder",
-                )
+                f"{self._store.url(path)} is damaged: {error}",
+                fix="predict again, into a new folder",
             ) from None
 
 

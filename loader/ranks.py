@@ -6,7 +6,7 @@ import sys
 import traceback
 from typing import NamedTuple
 
-from tarfold.shards.errors import UsageError, explain, whole_number
+from tarfold.shards.errors import UsageError, whole_number
 from tarfold.shards.machine import available_cpus
 
 # Slurm sets SLURM_NTASKS in a batch script too; only a step's count means several processes.
@@ -49,12 +49,10 @@ def require_own_thread() -> None:
     """In any thread but a replica's own, XLA reports ordinal 0, so all would get the same data."""
     if _thread_replicas() > 1 and not _in_replica_thread():
         raise UsageError(
-            explain(
-                "XLA's replicas are threads here, and this thread is none of them, so its rank "
-                "is unknown",
-                fix="tarfold.loader.xla.DeviceLoader in place of MpDeviceLoader, "
-                "or pass rank and world_size",
-            )
+            "XLA's replicas are threads here, and this thread is none of them, so its rank "
+            "is unknown",
+            fix="tarfold.loader.xla.DeviceLoader in place of MpDeviceLoader, "
+            "or pass rank and world_size",
         )
 
 
@@ -110,10 +108,8 @@ def _from_launcher() -> Ranks | None:
         if rank and size:
             if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
                 raise UsageError(
-                    explain(
-                        f"{names[0]}={rank} and {names[1]}={size} are no rank and world size",
-                        fix="correct the variables, or pass rank and world_size",
-                    )
+                    f"{names[0]}={rank} and {names[1]}={size} are no rank and world size",
+                    fix="correct the variables, or pass rank and world_size",
                 )
             return Ranks(int(rank), int(size))
     return None

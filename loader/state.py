@@ -5,7 +5,7 @@ from typing import Any
 
 from tarfold.loader.epochs import Position
 from tarfold.loader.order import Order
-from tarfold.shards.errors import UsageError, explain, whole_number
+from tarfold.shards.errors import UsageError, whole_number
 
 #: Of the state, and of the order that it is a position in.
 VERSION = 1
@@ -38,17 +38,13 @@ def position_of(state: Any, facts: Mapping[str, Any], steps: int) -> Position:
     if not isinstance(state, Mapping) or not isinstance(state.get("version"), int):
         raise UsageError("load_state_dict takes what a tarfold loader's state_dict returned")
     if state["version"] > VERSION:
-        raise UsageError(
-            explain(f"the state has version {state['version']}", fix="upgrade tarfold")
-        )
+        raise UsageError(f"the state has version {state['version']}", fix="upgrade tarfold")
     for name, value in facts.items():
         if state.get(name) != value:
             raise UsageError(
-                explain(
-                    f"cannot resume from this state: {_MEANINGS.get(name, name)} differs",
-                    found=f"{state.get(name)!r} in the state, {value!r} in this loader",
-                    fix="build the loader as it was built then, or start an epoch with set_epoch",
-                )
+                f"cannot resume from this state: {_MEANINGS.get(name, name)} differs",
+                found=f"{state.get(name)!r} in the state, {value!r} in this loader",
+                fix="build the loader as it was built then, or start an epoch with set_epoch",
             )
     step = whole_number("the state's step", state.get("step"), 0, steps - 1)
     return Position(whole_number("the state's epoch", state.get("epoch"), 0), step)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tarfold.loader.fetch import Reader
 from tarfold.loader.view import View
-from tarfold.shards.errors import UsageError, explain
+from tarfold.shards.errors import UsageError
 from tarfold.shards.hashing import Ints
 from tarfold.shards.index import feature_column, index_schema, read_index_table
 from tarfold.shards.runs import spans
@@ -27,11 +27,9 @@ def read_table(reader: Reader, view: View, columns: Sequence[str] | None) -> pa.
     for name in wanted:
         if name not in known:
             raise UsageError(
-                explain(
-                    f"the table has no column {name!r}",
-                    found=", ".join(known),
-                    fix="a Loader or ds[i] for images, arrays and other large features",
-                )
+                f"the table has no column {name!r}",
+                found=", ".join(known),
+                fix="a Loader or ds[i] for images, arrays and other large features",
             )
     table = read_columns(reader, view, [stored[name] for name in wanted if name in stored])
 

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 import xxhash
 
-from tarfold.shards.errors import UsageError, explain
+from tarfold.shards.errors import UsageError
 from tarfold.shards.workers import Workers
 
 Values = dict[str, Any]
@@ -66,10 +66,8 @@ class Transform:
             raise
         if not isinstance(result, Mapping):
             raise UsageError(
-                explain(
-                    f"{self.option} must return a dict, not {type(result).__name__}",
-                    fix="end it with `return sample`, or `return batch`",
-                )
+                f"{self.option} must return a dict, not {type(result).__name__}",
+                fix="end it with `return sample`, or `return batch`",
             )
         return dict(result)
 
@@ -96,10 +94,8 @@ class Processes:
             pickled = cloudpickle.dumps(transform)
         except Exception as error:
             raise UsageError(
-                explain(
-                    f"{transform.option} cannot be sent to other processes: {error}",
-                    fix="make such objects inside the function, or leave out processes=",
-                )
+                f"{transform.option} cannot be sent to other processes: {error}",
+                fix="make such objects inside the function, or leave out processes=",
             ) from error
         key, workers = xxhash.xxh3_128_intdigest(pickled), self._running()
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tarfold.shards.errors import DataError, MissingExtraError, UsageError, explain, needs_extra
+from tarfold.shards.errors import DataError, MissingExtraError, UsageError, needs_extra
 
 with needs_extra("xla"):
     import torch
@@ -21,12 +21,10 @@ try:
     import torch_xla.runtime as xr
 except (ImportError, OSError) as error:
     raise MissingExtraError(
-        explain(
-            f"DeviceLoader needs torch_xla, which cannot be imported: {error}",
-            fix="pip install '.[xla]' in a checkout of tarfold (Linux on x86-64, with libpython on "
-            "the library path, and torch_xla of torch's own minor version); "
-            "on a CPU or CUDA, iterate over the Loader itself",
-        )
+        f"DeviceLoader needs torch_xla, which cannot be imported: {error}",
+        fix="pip install '.[xla]' in a checkout of tarfold (Linux on x86-64, with libpython on "
+        "the library path, and torch_xla of torch's own minor version); "
+        "on a CPU or CUDA, iterate over the Loader itself",
     ) from error
 
 __all__ = ["DeviceLoader"]
@@ -93,17 +91,13 @@ def _spmd_devices(loader: Loader) -> int:
     hosts, devices = xr.process_count(), int(xr.global_runtime_device_count())
     if hosts > 1 and loader._own_ranks() != (xr.process_index(), hosts):
         raise UsageError(
-            explain(
-                f"under SPMD, each of the {hosts} hosts must load its own share",
-                fix="leave out rank and world_size",
-            )
+            f"under SPMD, each of the {hosts} hosts must load its own share",
+            fix="leave out rank and world_size",
         )
     if (size := loader._batch_size * hosts) % devices:
         raise UsageError(
-            explain(
-                f"a global batch of {size} does not divide among {devices} devices",
-                fix=f"a batch_size that is a multiple of {devices // hosts}",
-            )
+            f"a global batch of {size} does not divide among {devices} devices",
+            fix=f"a batch_size that is a multiple of {devices // hosts}",
         )
     return devices
 
@@ -165,9 +159,7 @@ def _signed(key: str, value: Any) -> Any:
     wider = value.to(_WIDER[value.dtype])
     if value.dtype == torch.uint64 and bool((wider < 0).any()):
         raise DataError(
-            explain(
-                f"{key!r} has uint64 values of 2**63 or more, which XLA cannot hold",
-                fix="leave it out with features=[...], or change it in a transform",
-            )
+            f"{key!r} has uint64 values of 2**63 or more, which XLA cannot hold",
+            fix="leave it out with features=[...], or change it in a transform",
         )
     return wider

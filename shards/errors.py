@@ -1,4 +1,4 @@
-"""The error family. A message says what and where, then what to do on indented lines."""
+"""The error family, and the helpers that word its messages."""
 
 import shlex
 from collections.abc import Iterator
@@ -7,7 +7,16 @@ from numbers import Integral
 
 
 class TarfoldError(Exception):
-    """The root of every error that tarfold raises on purpose."""
+    """The root of every error that tarfold raises on purpose.
+
+    Its message says what is wrong and where. Indented lines add what was found, and what to try.
+    """
+
+    def __init__(self, *args: object, found: str = "", fix: str = "") -> None:
+        lines = [
+            f"  {label:<7}{text}" for label, text in (("found:", found), ("try:", fix)) if text
+        ]
+        super().__init__(*(["\n".join([*map(str, args), *lines])] if lines else args))
 
 
 class UsageError(TarfoldError, ValueError):
@@ -28,16 +37,6 @@ class StorageError(TarfoldError):
 
 class MissingExtraError(TarfoldError, ImportError):
     """An optional part of tarfold is not installed."""
-
-
-def explain(what: str, *, found: str = "", fix: str = "") -> str:
-    """Lay out a message in the one shape that all errors share."""
-    lines = [what]
-    if found:
-        lines.append(f"  found: {found}")
-    if fix:
-        lines.append(f"  try:   {fix}")
-    return "\n".join(lines)
 
 
 def feature_flag(name: str, meaning: object) -> str:
@@ -68,10 +67,8 @@ def os_errors(action: str, path: object) -> Iterator[None]:
         yield
     except OSError as error:
         raise StorageError(
-            explain(
-                f"cannot {action} {path}: {error.strerror or error}",
-                fix="check the path, its permissions and the free space",
-            )
+            f"cannot {action} {path}: {error.strerror or error}",
+            fix="check the path, its permissions and the free space",
         ) from error
 
 
@@ -84,8 +81,6 @@ def needs_extra(extra: str) -> Iterator[None]:
         raise
     except ImportError as error:
         raise MissingExtraError(
-            explain(
-                f"this needs tarfold's [{extra}] extra: {error}",
-                fix=f"pip install '.[{extra}]' in a checkout of tarfold",
-            )
+            f"this needs tarfold's [{extra}] extra: {error}",
+            fix=f"pip install '.[{extra}]' in a checkout of tarfold",
         ) from error

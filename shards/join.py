@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, zip_longest
 
-from tarfold.shards.errors import DataError, UsageError, explain
+from tarfold.shards.errors import DataError, UsageError
 from tarfold.shards.manifest import Manifest, Shard
 from tarfold.shards.schema import Feature, Span
 from tarfold.shards.storage import Buffers, Ranges, Store
@@ -76,7 +76,7 @@ def join(stores: Sequence[Store], manifests: Sequence[Manifest]) -> Joined:
             if (first := seen.setdefault(shard.tar.xxh128, number)) != number:
                 raise UsageError(f"{urls[first]} and {urls[number]} hold the same samples")
     for message in missing_parts(dict(zip(urls, manifests, strict=True))):
-        raise DataError(explain(message, fix="list the URLs of all parts"))
+        raise DataError(message, fix="list the URLs of all parts")
     groups: dict[object, list[int]] = defaultdict(list)
     for number, manifest in enumerate(manifests):
         groups[manifest.part.plan if manifest.part else number].append(number)
@@ -105,7 +105,7 @@ def _merged(first: Manifest, second: Manifest, what: str) -> Manifest:
         if ours != theirs:
             fix = f"--classes-from, or {_RESHARD}" if name == "classes" else _RESHARD
             found = " and ".join(f"{value!r:.200}" for value in (ours, theirs))
-            raise DataError(explain(f"{what}: their {name} differ", found=found, fix=fix))
+            raise DataError(f"{what}: their {name} differ", found=found, fix=fix)
 
     require("numbers of folds", first.num_folds, second.num_folds)
     require("labels", (first.label, first.label_kind), (second.label, second.label_kind))

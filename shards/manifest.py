@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypedDict
 import msgspec
 import xxhash
 
-from tarfold.shards.errors import DataError, StorageError, explain
+from tarfold.shards.errors import DataError, StorageError
 from tarfold.shards.places import is_remote, open_store
 from tarfold.shards.remote.faults import expiry_advice
 from tarfold.shards.schema import Feature
@@ -250,11 +250,9 @@ def read_manifest(store: Store) -> Manifest:
         data = store.read(MANIFEST)
     except MissingFileError:
         raise StorageError(
-            explain(
-                f"no dataset here: {url} does not exist",
-                fix=expiry_advice(url)
-                or "give the folder that `tarfold convert -o` wrote, once it has finished",
-            )
+            f"no dataset here: {url} does not exist",
+            fix=expiry_advice(url)
+            or "give the folder that `tarfold convert -o` wrote, once it has finished",
         ) from None
     try:
         document = json.loads(data)
@@ -262,19 +260,15 @@ def read_manifest(store: Store) -> Manifest:
             raise ValueError("another program wrote it")
         if msgspec.convert(document["version"], _Positive) > VERSION:
             raise DataError(
-                explain(
-                    f"{url} has format version {document['version']}; this tarfold reads {VERSION}",
-                    fix="upgrade tarfold",
-                )
+                f"{url} has format version {document['version']}; this tarfold reads {VERSION}",
+                fix="upgrade tarfold",
             )
         return _parse(document)
     except (KeyError, ValueError, RecursionError, msgspec.ValidationError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise DataError(
-            explain(
-                f"{url} is not a valid tarfold manifest: {reason}",
-                fix="copy the dataset again, or convert it again",
-            )
+            f"{url} is not a valid tarfold manifest: {reason}",
+            fix="copy the dataset again, or convert it again",
         ) from None
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO
 from urllib.parse import unquote, urlsplit
 
-from tarfold.shards.errors import UsageError, explain, os_errors
+from tarfold.shards.errors import UsageError, os_errors
 from tarfold.shards.remote.store import SCHEMES, RemoteStore
 from tarfold.shards.remote.stream import RemoteFile
 from tarfold.shards.storage import Entry, LocalStore
@@ -26,7 +26,7 @@ def as_place(path: Path) -> str:
     if text.startswith("file://"):
         return unquote(urlsplit(text).path)
     if "://" in text:
-        raise UsageError(explain(f"cannot use {text}", fix="a path, or gs://, s3:// or https://"))
+        raise UsageError(f"cannot use {text}", fix="a path, or gs://, s3:// or https://")
     return os.path.expanduser(text)
 
 

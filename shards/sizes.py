@@ -2,7 +2,7 @@
 
 import re
 
-from tarfold.shards.errors import UsageError, explain, whole_number
+from tarfold.shards.errors import UsageError, whole_number
 
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
@@ -14,7 +14,7 @@ def parse_size(name: str, size: str | int) -> int:
         return whole_number(name, int(size) if is_whole else size, 1)
     match = _SIZE.fullmatch(size.strip())
     if not match or len(size) > 30:
-        raise UsageError(explain(f"cannot read {size!r} as a size", fix="128MB, 1.5GB or 64MiB"))
+        raise UsageError(f"cannot read {size!r} as a size", fix="128MB, 1.5GB or 64MiB")
     power = " kmgt".index((match[2] or " ").lower())
     return parse_size(name, int(float(match[1]) * (1024 if match[3] else 1000) ** power))
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
-from tarfold.shards.errors import DataError, StorageError, explain, os_errors
+from tarfold.shards.errors import DataError, StorageError, os_errors
 
 Ranges = Sequence[tuple[int, int]]
 Buffers = list[pa.Buffer]
@@ -56,11 +56,9 @@ class Store(Protocol):
 
 def damaged(url: str, reason: str) -> DataError:
     return DataError(
-        explain(
-            f"{url} is damaged: {reason}",
-            fix="if it was replaced during this run, open the dataset again; "
-            "otherwise copy the file again, or convert the data again",
-        )
+        f"{url} is damaged: {reason}",
+        fix="if it was replaced during this run, open the dataset again; "
+        "otherwise copy the file again, or convert the data again",
     )
 
 
@@ -148,7 +146,7 @@ class LocalStore(Store):
                 yield
             except (FileNotFoundError, NotADirectoryError):
                 raise MissingFileError(
-                    explain(f"{self.url(path)} does not exist", fix="check the path")
+                    f"{self.url(path)} does not exist", fix="check the path"
                 ) from None
 
 

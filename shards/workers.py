@@ -19,7 +19,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
-from tarfold.shards.errors import TarfoldError, explain
+from tarfold.shards.errors import TarfoldError
 
 _T = TypeVar("_T")
 _RESULT, _ERROR, _NOTICE = range(3)
@@ -112,12 +112,10 @@ class _Worker:
         status = self.process.wait()
         how = f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
         return WorkerError(
-            explain(
-                f"worker process {self.process.pid} ended {how}",
-                fix="check the memory: the system kills a process when that runs out"
-                if status == -signal.SIGKILL
-                else "look above for what it printed",
-            )
+            f"worker process {self.process.pid} ended {how}",
+            fix="check the memory: the system kills a process when that runs out"
+            if status == -signal.SIGKILL
+            else "look above for what it printed",
         )
 
 

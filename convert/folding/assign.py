@@ -14,7 +14,7 @@ from tarfold.convert.folding.labels import Labels
 from tarfold.convert.kept import as_text
 from tarfold.convert.options import DEFAULT_FOLDS, Options
 from tarfold.convert.sources import some
-from tarfold.shards.errors import DataError, explain
+from tarfold.shards.errors import DataError
 from tarfold.shards.hashing import Ints
 from tarfold.shards.manifest import MAX_FOLDS, TRAIN_ONLY, UNLABELLED
 
@@ -98,11 +98,9 @@ def _given_folds(options: Options, values: pa.Array, warnings: list[str]) -> Int
             for text in pc.unique(texts.filter(wrong)).to_pylist()
         ]
         raise DataError(
-            explain(
-                f"{name!r} gives {wrong.sum():,} records no fold from 0 to {most}",
-                found=some(found),
-                fix=f"a fold for every labelled record, or {TRAIN_ONLY} for one that is train-only",
-            )
+            f"{name!r} gives {wrong.sum():,} records no fold from 0 to {most}",
+            found=some(found),
+            fix=f"a fold for every labelled record, or {TRAIN_ONLY} for one that is train-only",
         )
     return np.asarray(numbers, np.int64)
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tarfold.convert.kept import is_valid, lengths
 from tarfold.convert.sources import some
-from tarfold.shards.errors import DataError, explain
+from tarfold.shards.errors import DataError
 from tarfold.shards.hashing import Ints
 from tarfold.shards.manifest import UNLABELLED, LabelKind
 from tarfold.shards.runs import edges_of, spans
@@ -132,7 +132,7 @@ def find_labels(name: str, column: pa.Array, known: Known) -> Labels:
 
 
 def _refusal(name: str, what: str, fix: str) -> DataError:
-    return DataError(explain(f"the label {name!r} {what}", fix=fix))
+    return DataError(f"the label {name!r} {what}", fix=fix)
 
 
 def _cast(name: str, items: pa.Array, kind: pa.DataType, what: str) -> pa.Array:

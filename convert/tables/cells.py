@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from tarfold.convert.kept import as_lists, is_valid, lengths, wrap
 from tarfold.convert.tables.read import Table
-from tarfold.shards.errors import DataError, explain, feature_flag
+from tarfold.shards.errors import DataError, feature_flag
 from tarfold.shards.hashing import Ints
 
 _MISSING = {"na", "n/a", "nan", "null", "none", "nil", "#n/a", "<na>", "-", "?", "."}
@@ -123,11 +123,9 @@ def _choose_mark(
         row for row, cell in zip(rows, cells, strict=True) if cell and _tidy(cell) == unclear
     )
     raise DataError(
-        explain(
-            f"{table.where(row)} has {unclear!r} in {name!r}, which may mark thousands or decimals",
-            fix="save the table with commas between cells, decimal points and no thousands marks; "
-            f"or keep the column as it is with {feature_flag(name, 'text')}",
-        )
+        f"{table.where(row)} has {unclear!r} in {name!r}, which may mark thousands or decimals",
+        fix="save the table with commas between cells, decimal points and no thousands marks; "
+        f"or keep the column as it is with {feature_flag(name, 'text')}",
     )
 
 
@@ -157,10 +155,8 @@ def _from_parquet(table: Table, name: str, rows: Ints) -> pa.Array:
         items = _plain_type(items)
     except pa.ArrowException as error:
         raise DataError(
-            explain(
-                f"cannot use the {column.type} column {name!r} of {table.path}: {error}",
-                fix=feature_flag(name, "skip"),
-            )
+            f"cannot use the {column.type} column {name!r} of {table.path}: {error}",
+            fix=feature_flag(name, "skip"),
         ) from None
     if is_list:
         return as_lists(items, lengths(column), ~is_valid(column))

@@ -23,7 +23,7 @@ from tarfold.convert.stats import FeatureStats
 from tarfold.convert.tables.cells import typed_columns
 from tarfold.convert.tables.match import match_rows
 from tarfold.convert.tables.read import Table, find_column
-from tarfold.shards.errors import DataError, UsageError, explain, feature_flag
+from tarfold.shards.errors import DataError, UsageError, feature_flag
 
 _TYPES = {pa.int64(): "int64", pa.float32(): "float", pa.float64(): "double"}
 
@@ -99,11 +99,9 @@ def _own_values(columns: Columns, table: Table, name: str) -> pa.Array | None:
     is_long = stats.most_items > MAX_KEPT_ITEMS or (stats.item_size or (0, 0))[1] > MAX_KEPT_BYTES
     if stats.holds_arrays or is_long or any(stats.groups):
         raise DataError(
-            explain(
-                f"the column {name!r} of {table.path} is named like a feature that holds files, "
-                "arrays or long values",
-                fix="rename the column",
-            )
+            f"the column {name!r} of {table.path} is named like a feature that holds files, "
+            "arrays or long values",
+            fix="rename the column",
         )
     return columns.values[name]
 
@@ -123,10 +121,8 @@ def _overrule(
     except pa.ArrowInvalid:
         if (is_valid(ours) & ~matched).any():
             raise DataError(
-                explain(
-                    f"{name!r} is text in {table.path}, but numbers in records that it lacks",
-                    fix=f"rename the column, add their rows, or {feature_flag(name, 'skip')}",
-                )
+                f"{name!r} is text in {table.path}, but numbers in records that it lacks",
+                fix=f"rename the column, add their rows, or {feature_flag(name, 'skip')}",
             ) from None
         warnings.append(
             f"{name!r} is numbers in the records, and is replaced by the text in {table.path}"

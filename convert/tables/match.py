@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tarfold.convert.kept import as_text, composed, is_valid
 from tarfold.convert.sources import some
 from tarfold.convert.tables.read import Table
-from tarfold.shards.errors import DataError, explain
+from tarfold.shards.errors import DataError
 from tarfold.shards.hashing import Ints
 
 _EXTENSION = (
@@ -55,19 +55,15 @@ def match_rows(table: Table, ids: pa.Array, expected: np.ndarray, warnings: list
             )
     if unclear.any():
         raise DataError(
-            explain(
-                f"{unclear.sum():,} ids have no row in {table.path} as they are spelt, and without "
-                f"extension, case or zeros are ambiguous: {_examples(ours, unclear)}",
-                fix="spell the ids in the table as the records do",
-            )
+            f"{unclear.sum():,} ids have no row in {table.path} as they are spelt, and without "
+            f"extension, case or zeros are ambiguous: {_examples(ours, unclear)}",
+            fix="spell the ids in the table as the records do",
         )
     if (found < 0).all():
         raise DataError(
-            explain(
-                f"no id in the column {table.id_column!r} of {table.path} is a record's",
-                found=f"{_examples(theirs)} in the table; {_examples(ours)} in the records",
-                fix="--id with the records' id feature, and --table-id with the table's column",
-            )
+            f"no id in the column {table.id_column!r} of {table.path} is a record's",
+            found=f"{_examples(theirs)} in the table; {_examples(ours)} in the records",
+            fix="--id with the records' id feature, and --table-id with the table's column",
         )
     rows: Ints = np.append(first_rows, -1)[np.append(found, -1)[_positions(ids, ours)]]
     if (missed := (rows < 0) & expected).any():
@@ -104,12 +100,10 @@ def _distinct_ids(table: Table, warnings: list[str]) -> tuple[pa.Array, Ints]:
     if differs.any():
         row, original = repeats[differs][0], originals[differs][0]
         raise DataError(
-            explain(
-                f"{differs.sum():,} rows of {table.path} repeat an id with other values: "
-                f"{_examples(ids.take(repeats), differs)}",
-                found=f"{table.where(original)} and {table.where(row)}",
-                fix="one row per id; several labels go in one cell, as in 0|5|16",
-            )
+            f"{differs.sum():,} rows of {table.path} repeat an id with other values: "
+            f"{_examples(ids.take(repeats), differs)}",
+            found=f"{table.where(original)} and {table.where(row)}",
+            fix="one row per id; several labels go in one cell, as in 0|5|16",
         )
     if len(repeats):
         warnings.append(

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from tarfold.convert.compression import STREAM_ERRORS
 from tarfold.convert.sources import some
-from tarfold.shards.errors import DataError, explain
+from tarfold.shards.errors import DataError
 from tarfold.shards.places import open_file
 from tarfold.shards.spreadsheet import FOLDS_HEADER, unguarded
 
@@ -62,10 +62,8 @@ def read_table(path: str, id_names: Sequence[str]) -> Table:
     for line, cells in rows:
         if any(cells[len(header) :]):
             raise DataError(
-                explain(
-                    f"line {line} of {path} has {len(cells)} cells, but the header has {width}",
-                    fix=f"put quotes around cells that contain {separator!r}",
-                )
+                f"line {line} of {path} has {len(cells)} cells, but the header has {width}",
+                fix=f"put quotes around cells that contain {separator!r}",
             )
     if short := [str(line) for line, cells in rows if len(cells) < width]:
         warnings.append(f"{path} has fewer cells than its header on line {some(short)}")
@@ -104,7 +102,7 @@ def _table(
     named = {}
     for number, (name, column) in enumerate(zip(header, columns, strict=True), 1):
         if name in named:
-            raise DataError(explain(f"{path} has two columns named {name!r}", fix="rename one"))
+            raise DataError(f"{path} has two columns named {name!r}", fix="rename one")
         if name:
             named[name] = column
         elif column.null_count < len(column):
@@ -124,11 +122,9 @@ def _id_column(names: Sequence[str], id_names: Sequence[str]) -> str | None:
 
 def _no_id_column(path: str, names: Sequence[str], id_names: Sequence[str]) -> DataError:
     return DataError(
-        explain(
-            f"{path} has no column named {' or '.join(map(repr, id_names))}",
-            found=some([repr(name[:40]) for name in names], 12) or "no header",
-            fix="--table-id with the name of its id column",
-        )
+        f"{path} has no column named {' or '.join(map(repr, id_names))}",
+        found=some([repr(name[:40]) for name in names], 12) or "no header",
+        fix="--table-id with the name of its id column",
     )
 
 
@@ -136,7 +132,7 @@ def _read_parquet(path: str, data: bytes, id_names: Sequence[str]) -> Table:
     try:
         table = pq.ParquetFile(pa.BufferReader(data)).read()
     except (pa.ArrowException, OSError) as error:
-        raise DataError(explain(f"{path} is damaged: {error}", fix="save it again")) from None
+        raise DataError(f"{path} is damaged: {error}", fix="save it again") from None
     # pandas keeps a frame's unnamed index under this name.
     table = table.drop_columns([n for n in table.column_names if n.startswith("__index_level_")])
     columns = [column.combine_chunks() for column in table.columns]
@@ -153,12 +149,10 @@ def _unpacked(path: str, data: bytes) -> bytes:
                 if len(names) == 1:
                     return archive.read(names[0])
     except (zipfile.BadZipFile, RuntimeError, *STREAM_ERRORS) as error:
-        raise DataError(explain(f"cannot unpack {path}: {error}", fix="copy it again")) from None
+        raise DataError(f"cannot unpack {path}: {error}", fix="copy it again") from None
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise DataError(
-            explain(
-                f"{path} is a workbook, or an archive of several files", fix="save the table as CSV"
-            )
+            f"{path} is a workbook, or an archive of several files", fix="save the table as CSV"
         )
     return data
 
@@ -176,7 +170,7 @@ def _decoded(path: str, data: bytes, warnings: list[str]) -> str:
             text = data.decode("cp1252" if encoding == "utf-8" else encoding)
         except UnicodeDecodeError:
             raise DataError(
-                explain(f"line {line} of {path} is not {encoding} text", fix="save it as UTF-8")
+                f"line {line} of {path} is not {encoding} text", fix="save it as UTF-8"
             ) from None
         warnings.append(f"line {line} of {path} is not UTF-8, so the file is read as Windows-1252")
     # Old programs end a file with Ctrl-Z, and files joined by `cat` have a mark in the middle.
@@ -223,9 +217,6 @@ def _rows(path: str, lines: list[str], skipped: int, separator: str) -> list[tup
     if rows.pop()[1] != [end]:
         line = rows[-1][0] + 1 if rows else skipped + 1
         raise DataError(
-            explain(
-                f"a quote on line {line} of {path} is never closed",
-                fix='close it, or write it as ""',
-            )
+            f"a quote on line {line} of {path} is never closed", fix='close it, or write it as ""'
         )
     return [(line, cells) for line, cells in rows if any(cells)]

@@ -14,7 +14,7 @@ from tarfold.loader.caching.decoded import DecodedImages, Shelf
 from tarfold.loader.caching.disk import DiskTier
 from tarfold.loader.caching.memory import MemoryTier
 from tarfold.loader.caching.pages import PAGE, Page, Tier
-from tarfold.shards.errors import UsageError, explain
+from tarfold.shards.errors import UsageError
 from tarfold.shards.manifest import File, Manifest, digest
 from tarfold.shards.places import Path, as_place, is_remote
 from tarfold.shards.sizes import parse_size
@@ -43,7 +43,7 @@ class Cache:
 
     def __post_init__(self) -> None:
         if self.folder is None and self.disk is not None:
-            raise UsageError(explain("a disk budget needs a folder", fix="Cache(folder, disk=...)"))
+            raise UsageError("a disk budget needs a folder", fix="Cache(folder, disk=...)")
         if self.folder is not None:
             if is_remote(folder := as_place(self.folder)):
                 raise UsageError(f"a cache's folder must be on this machine, not {folder}")

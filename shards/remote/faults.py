@@ -10,7 +10,7 @@ import threading
 from dataclasses import dataclass
 from time import monotonic
 
-from tarfold.shards.errors import StorageError, explain
+from tarfold.shards.errors import StorageError
 from tarfold.shards.storage import MissingFileError, UnreachableError
 
 FIRST_WAIT, LONGEST_WAIT = 1.0, 32.0
@@ -61,20 +61,20 @@ class Fault(Exception):
         what = f"cannot {action} {url}: {self.reason}"
         if self.status == 404:
             fix = expiry_advice(url) or "check the bucket's name and the path"
-            return MissingFileError(explain(f"{url} does not exist", fix=fix))
+            return MissingFileError(f"{url} does not exist", fix=fix)
         if self.status in (401, 403):
             fix = expiry_advice(url) or _ACCESS.get(url[:2], "check that the URL is public")
-            return StorageError(explain(f"{what}, access denied", found=identity, fix=fix))
+            return StorageError(f"{what}, access denied", found=identity, fix=fix)
         if self.status == 412:
             return StorageError(
-                explain(f"{url} was replaced while it was being read", fix="run the command again")
+                f"{url} was replaced while it was being read", fix="run the command again"
             )
         if self.is_transient:
             fix = "check the network (on Kaggle, turn Internet on), and try again later"
-            return UnreachableError(explain(f"{what}, in {tries} tries", fix=fix))
+            return UnreachableError(f"{what}, in {tries} tries", fix=fix)
         if "Range request not supported" in self.reason:
-            return StorageError(explain(what, fix="a server that answers range requests"))
-        return StorageError(explain(what, fix="check the URL, the region and storage_options"))
+            return StorageError(what, fix="a server that answers range requests")
+        return StorageError(what, fix="check the URL, the region and storage_options")
 
 
 _ACCESS = {

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from tarfold.shards.errors import TarfoldError, UsageError, explain
+from tarfold.shards.errors import TarfoldError, UsageError
 from tarfold.shards.remote.credentials import Credentials, Grant, setting
 from tarfold.shards.remote.faults import Backoff, Fault
 from tarfold.shards.remote.native import native
@@ -92,10 +92,8 @@ class Session:
         except Exception as error:
             reason = str(error).partition("\n")[0]
             raise UsageError(
-                explain(
-                    f"cannot make a client for {self._origin}: {reason}",
-                    fix="check the URL, storage_options, and the GOOGLE_ or AWS_ variables",
-                )
+                f"cannot make a client for {self._origin}: {reason}",
+                fix="check the URL, storage_options, and the GOOGLE_ or AWS_ variables",
             ) from None
         if upload < _SLOWEST_UPLOAD:
             self._client = grant, client

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from tarfold.shards.errors import UsageError, explain, os_errors
+from tarfold.shards.errors import UsageError, os_errors
 from tarfold.shards.remote.native import native
 from tarfold.shards.remote.session import Session
 from tarfold.shards.storage import Entry, MissingFileError, Ranges, Store, check_size
@@ -37,7 +37,7 @@ class RemoteStore(Store):
         rest, mark, query = rest.partition("?") if self._is_web else (rest, "", "")
         host, _, prefix = rest.strip("/").partition("/")
         if not host:
-            raise UsageError(explain(f"{root} names no bucket", fix=f"{scheme}://BUCKET/FOLDER"))
+            raise UsageError(f"{root} names no bucket", fix=f"{scheme}://BUCKET/FOLDER")
         # A query may hold a signature, so it goes with each request and into no message.
         self._origin = f"{scheme}://{host}{mark}{query}"
         self._shown = f"{scheme}://{rest.strip('/')}"
@@ -83,10 +83,8 @@ class RemoteStore(Store):
     def list(self, folder: str) -> list[Entry]:
         if self._is_web:
             raise UsageError(
-                explain(
-                    f"cannot list {self.url(folder)}: a web server has no folders",
-                    fix="name each file, or use braces: 'part-{00..15}.tfrec'",
-                )
+                f"cannot list {self.url(folder)}: a web server has no folders",
+                fix="name each file, or use braces: 'part-{00..15}.tfrec'",
             )
         found: list[Any] = []
 
