@@ -1,4 +1,4 @@
-"""Builds the native core. pyproject.toml has all else.
+"""Lists the packages, and builds the native core. pyproject.toml has all else.
 
 Where the build fails the install goes on, and tarfold runs in plain Python. With
 TARFOLD_REQUIRE_CORE=1 it is an error.
@@ -7,11 +7,13 @@ TARFOLD_REQUIRE_CORE=1 it is an error.
 import os
 from pathlib import Path
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 
 SOURCE = Path("core/src")
+PARTS = ("core", "shards", "convert", "beam_jobs", "loader", "cli")
 
 setup(
+    packages=[f"tarfold.{name}" for name in find_packages(include=[f"{part}*" for part in PARTS])],
     ext_modules=[
         Extension(
             "tarfold.core._native",

@@ -8,7 +8,7 @@ with needs_extra("convert"):
     from tarfold.beam_jobs.commands import convert, reshard
 
 if TYPE_CHECKING:
-    from tarfold.beam_jobs.transforms import Convert, ReadTFRecords, WriteDataset
+    from tarfold.beam_jobs.ptransforms import Convert, ReadTFRecords, WriteDataset
 
 __all__ = ["Convert", "ReadTFRecords", "TarfoldError", "WriteDataset", "convert", "reshard"]
 
@@ -18,5 +18,5 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     with needs_extra("convert"):
-        from tarfold.beam_jobs import transforms
-    return getattr(transforms, name)
+        from tarfold.beam_jobs import ptransforms
+    return getattr(ptransforms, name)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from tarfold.shards.errors import UsageError, needs_extra
-from tarfold.shards.places import is_remote
+from tarfold.shards.storage.places import is_remote
 
 _SHIPPED = ("core", "shards", "convert", "beam_jobs")
 _NEEDED = {
@@ -26,10 +26,12 @@ _NEEDED = {
 
 
 def is_dataflow(runner: str) -> bool:
+    """Say whether a runner's name is one of Dataflow's."""
     return runner.lower().removesuffix("runner").endswith("dataflow")
 
 
 def check_dataflow(options: Any, places: Sequence[str]) -> None:
+    """Refuse options and places that would fail only once the job has started."""
     from apache_beam.options.pipeline_options import GoogleCloudOptions
 
     cloud, wrong = options.view_as(GoogleCloudOptions), []
@@ -66,7 +68,7 @@ def prepare_dataflow(options: Any, places: Sequence[str]) -> None:
 
 
 def build_wheel(folder: Path) -> Path:
-    """From the modules that are running: a wheel or a git URL leaves no project to build.
+    """Pack the modules that are running, since an install leaves no project to build.
 
     The native core is left out, since the workers may be another kind of machine. Its plain
     versions write the same shards.
@@ -76,7 +78,7 @@ def build_wheel(folder: Path) -> Path:
     files = {}
     for name in _SHIPPED:
         root = Path(importlib.import_module(f"tarfold.{name}").__path__[0])
-        for path in sorted(root.rglob("*.py")):
+        for path in sorted([*root.rglob("*.py"), *root.rglob("*.binpb")]):
             files[f"tarfold/{name}/{path.relative_to(root).as_posix()}"] = path.read_bytes()
     lines = ["Metadata-Version: 2.1", "Name: tarfold", f"Version: {version}"]
     lines += (f"Requires-Dist: {requirement}" for requirement in _requirements())
@@ -94,14 +96,15 @@ def build_wheel(folder: Path) -> Path:
 
 
 def _requirements() -> Iterator[str]:
-    """Those of [convert], less the Beam that workers have. Indexes' bytes depend on pyarrow, and
-    the steps' notes on it and NumPy."""
+    """Yield those of [convert], less Beam. Indexes' bytes depend on pyarrow's version."""
     for line in metadata.requires("tarfold") or ():
         requirement, _, marker = line.partition(";")
         name = re.split(r"[^\w-]", requirement)[0]
         if name in ("numpy", "pyarrow"):
             yield f"{name}=={metadata.version(name)}"
-        elif name != "apache-beam" and ("extra" not in marker or "convert" in marker):
+        elif name not in ("apache-beam", "tarfold") and (
+            "extra" not in marker or "convert" in marker
+        ):
             yield requirement.strip()
 
 

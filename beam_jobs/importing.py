@@ -1,10 +1,14 @@
-"""Importing Beam quietly, and where the process is tarfold's own, quickly."""
+"""Importing Beam quietly, and where the process is tarfold's own, quickly.
+
+Beam imports every connector that is installed, and in a notebook its interactive tools: see
+https://github.com/apache/beam/blob/master/sdks/python/apache_beam/io/__init__.py, and
+`alter_label_if_ipython` in its utils/interactive_utils.py.
+"""
 
 import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from unittest.mock import patch
 
 #: Beam imports its connectors if they are installed, and does without otherwise.
 _UNUSED = (
@@ -20,7 +24,7 @@ _UNUSED = (
 
 
 def skip_beams_extras() -> None:
-    """Saves seconds, but Beam lacks them for good. So it is for the local command alone."""
+    """Keep Beam from importing its connectors, for good. Only the command may do so."""
     if "apache_beam" not in sys.modules:
         for name in _UNUSED:
             sys.modules.setdefault(name, None)  # type: ignore[arg-type]
@@ -38,13 +42,22 @@ def quiet_beam() -> Iterator[None]:
     root.addFilter(not_from_beam)
     beam.setLevel(logging.ERROR)
     try:
-        from apache_beam.utils import interactive_utils
-
-        # In a notebook, Beam would load its interactive tools, which fail beside pandas 3.
-        with patch.object(interactive_utils, "is_in_ipython", return_value=False):
+        with _outside_ipython():
             yield
     finally:
         root.removeFilter(not_from_beam)
         root.handlers[:] = handlers
         root.setLevel(root_level)
         beam.setLevel(beam_level)
+
+
+@contextmanager
+def _outside_ipython() -> Iterator[None]:
+    """Keep Beam from labelling steps by their notebook cell. That fails beside pandas 3."""
+    from apache_beam.utils import interactive_utils
+
+    own, interactive_utils.is_in_ipython = interactive_utils.is_in_ipython, lambda: False
+    try:
+        yield
+    finally:
+        interactive_utils.is_in_ipython = own

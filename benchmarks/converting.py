@@ -88,8 +88,9 @@ def _row(data: Data, root: Path, rounds: int) -> list[str]:
 
 def _write_huge(model: Path, folder: Path) -> None:
     """A manifest alone, of a billion tokens samples in shards of the default size."""
-    from tarfold.shards.manifest import MANIFEST, read_manifest
-    from tarfold.shards.places import open_store
+    from tarfold.shards.format import MANIFEST
+    from tarfold.shards.format.manifest import read_manifest
+    from tarfold.shards.storage.places import open_store
 
     manifest = read_manifest(open_store(model))
     first = manifest.shards[0]

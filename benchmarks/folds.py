@@ -13,18 +13,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tarfold.convert.example import Value
-from tarfold.convert.folding.deal import deal_folds
-from tarfold.convert.folding.keys import hashes, linked_sets
-from tarfold.convert.folding.labels import Known, find_labels
-from tarfold.convert.kept import as_lists, wrap
+from tarfold.convert.folds.deal import deal_folds
+from tarfold.convert.folds.keys import hashes, linked_sets
+from tarfold.convert.folds.labels import Known, find_labels
 from tarfold.convert.options import Options
-from tarfold.convert.plan import make_plan
-from tarfold.convert.scan import ROW, Scan
-from tarfold.convert.sources import SourceFile
-from tarfold.convert.stats import FeatureStats, Place
+from tarfold.convert.plan.planner import make_plan
+from tarfold.convert.records.columns import as_lists, wrap
+from tarfold.convert.records.record import Place, Value
+from tarfold.convert.scan.scanner import ROW, Scan
+from tarfold.convert.schema.statistics import FeatureStats
+from tarfold.convert.sources.protocol import Split
+from tarfold.convert.sources.tfrecord.reader import TFRecords
 from tarfold.convert.task import Task
-from tarfold.shards.manifest import Source
+from tarfold.shards.format.manifest import Source
 
 FOLDS = 5
 Array = NDArray[Any]
@@ -155,10 +156,10 @@ def _plan_row(name: str, count: int) -> str:
     rows = np.zeros(count, ROW)
     rows["record"], rows["size"], rows["fold"] = np.arange(count), 100_000, -3
     rows["hash"] = rows["content"] = rng.integers(1, 2**63, count)
-    file = SourceFile("generated", "generated", 0, "none")
+    file = Split("generated", "generated", 0, "none", TFRecords())
     task = Task(options, (file,), (Source(file.name, 0, "none", 0),), "", "")
     start = time.perf_counter()
-    plan = make_plan([Scan(file, file.path, True, rows, kept, stats)], task)
+    plan = make_plan([Scan(file, count, rows, kept, stats, file.path)], task)
     seconds = time.perf_counter() - start
     assert sum(len(shard.rows) for shard in plan.shards) == count
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from tarfold.convert.protos import SequenceExample
-from tarfold.convert.tfrecord import RecordReader, frame
+from tarfold.convert.sources.tfrecord.example import SequenceExample
+from tarfold.convert.sources.tfrecord.framing import RecordReader, frame
 
 FILES = 8
 #: An even number of shards, so that webdataset's two workers get equal shares.

@@ -1,3 +1,5 @@
+"""`python -m tarfold.cli`."""
+
 import sys
 
 from tarfold.cli.main import main

@@ -1,118 +1,105 @@
-"""A conversion's options, checked before any work starts."""
+"""A conversion's options, each declared once.
+
+The flag, the keyword, the manifest's entry, the recorded command and the manual's reference all
+follow from the fields of `Options`. This module imports little, so that `--help` is instant.
+"""
 
 import os
 import re
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, get_args
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from enum import Flag, auto
+from functools import partial
+from typing import Any
 
-from tarfold.convert.specs import Spec, parse_specs
-from tarfold.shards.errors import UsageError, command_flag, feature_flag, whole_number
-from tarfold.shards.manifest import MAX_FOLDS, LabelKind, Manifest
-from tarfold.shards.places import as_place
+from tarfold.convert.schema.specs import WORDS, Spec, parse_specs
+from tarfold.shards.errors import UsageError, command_flag, whole_number
+from tarfold.shards.format import MAX_FOLDS, LabelKind
 from tarfold.shards.sizes import parse_size
 
 DEFAULT_FOLDS = 5
-#: The options that decide the folds.
-_FOLDING = (
-    "labels",
-    "label_kinds",
-    "id",
-    "group",
-    "folds",
-    "seed",
-    "fold_from",
-    "group_duplicates",
-)
+
+
+class Trait(Flag):
+    """Says what else an option affects."""
+
+    NONE = 0
+    #: Changing it deals the folds anew.
+    FOLDING = auto()
+    #: The manifest's `options` keep it, so that a reshard or an append inherits it.
+    STORED = auto()
+    #: The recorded command leaves it out, since the dataset does not depend on it.
+    UNRECORDED = auto()
+    #: It says where the job runs, which a PTransform leaves to its pipeline.
+    RUNNING = auto()
 
 
 @dataclass(frozen=True)
-class Options:
-    labels: tuple[str, ...] = ()
-    label_kinds: Mapping[str, LabelKind] = field(default_factory=dict)
-    id: str | None = None
-    group: str | None = None
-    #: None is DEFAULT_FOLDS, or as many as `fold_from` has.
-    folds: int | None = None
-    seed: int = 0
-    fold_from: str | None = None
-    group_duplicates: bool = False
-    classes_from: str | None = None
-    tables: tuple[str, ...] = ()
-    table_id: str | None = None
-    train_only: tuple[str, ...] = ()
-    shard_size: int = 128_000_000
-    specs: Mapping[str, Spec] = field(default_factory=dict)
-    only: tuple[str, ...] = ()
-    skip_corrupt: bool = False
-    append: bool = False
-    overwrite: bool = False
-    #: (I, N) of --part.
-    part: tuple[int, int] | None = None
-    #: The specs of the dataset that is resharded or appended to.
-    earlier_specs: Mapping[str, Spec] = field(default_factory=dict)
-    #: Whether a resharded dataset's samples stay in their folds.
-    keeps_folds: bool = False
+class Option:
+    """Says how users set one field of `Options`."""
+
+    #: The flag, then its value if it takes one, then "..." if it may be repeated.
+    usage: str
+    help: str
+    #: Turns the keyword's value into the field's, or refuses it.
+    check: Callable[[Any], Any]
+    traits: Trait = Trait.NONE
+    #: Turns the flag's text, or its list of them, into the keyword's value.
+    parse: Callable[[Any], Any] = lambda text: text
+    #: The name in Python, where that is not the flag's.
+    alias: str = ""
 
     @property
-    def roles(self) -> tuple[str, ...]:
-        names = (*self.labels, self.id, self.group, self.fold_from)
-        return tuple(dict.fromkeys(name for name in names if name is not None))
+    def flag(self) -> str:
+        return self.usage.split()[0]
 
     @property
-    def for_manifest(self) -> dict[str, Any]:
-        return {
-            "labels": list(self.labels),
-            "label_kinds": dict(self.label_kinds),
-            "seed": self.seed,
-            "fold_from": self.fold_from,
-            "group_duplicates": self.group_duplicates,
-            "shard_size": self.shard_size,
-            "features": {n: str(spec) for n, spec in {**self.earlier_specs, **self.specs}.items()},
-        }
+    def keyword(self) -> str:
+        return self.alias or self.flag.removeprefix("--").replace("-", "_")
 
 
-def make_options(given: Mapping[str, Any], earlier: Manifest | None = None) -> Options:
-    """From the arguments of `convert` or `reshard`. What is not given is as in `earlier`."""
-    chosen = _chosen(given)
-    options = replace(_options_of(earlier), **chosen) if earlier else Options(**chosen)
-    # What is skipped can no longer be the label, say.
-    dropped = {name for name, spec in options.specs.items() if spec.meaning == "skip"}
-    inherited = {"id", "group", "fold_from"} - chosen.keys()
-    cleared: dict[str, Any] = {
-        role: None for role in inherited if getattr(options, role) in dropped
-    }
-    options = replace(options, **cleared)
-    if "labels" not in chosen:
-        options = replace(options, labels=tuple(n for n in options.labels if n not in dropped))
-    options = replace(options, label_kinds=_label_kinds(given.get("label_kind"), options))
-    if options.append and options.overwrite:
-        raise UsageError("pass --append or --overwrite, not both")
-    if options.append and (options.part or (earlier and earlier.part)):
-        raise UsageError("a dataset in parts cannot be appended to")
-    if earlier is None:
-        return options
-    before = _options_of(earlier)
-    if options.label_kinds.items() <= earlier.options["kinds"].items():
-        before = replace(before, label_kinds=options.label_kinds)
-    changed = [name for name in _FOLDING if getattr(options, name) != getattr(before, name)]
-    if options.append and (fixed := set(changed) - {"seed", "fold_from", "group_duplicates"}):
-        name = min(fixed)
-        raise UsageError(
-            f"an append cannot change the dataset's {name} from {getattr(before, name)!r} "
-            f"to {getattr(options, name)!r}",
-            fix="leave the option out, and reshard afterwards",
-        )
-    asks_to_deal = {"folds", "seed", "group", "group_duplicates"}.intersection(changed)
-    if asks_to_deal and "fold_from" not in chosen and not options.append:
-        options = replace(options, fold_from=None)
-    if chosen.get("fold_from") and "folds" not in chosen and not options.append:
-        options = replace(options, folds=None)
-    return replace(options, keeps_folds=not (changed or options.append or options.tables))
+def _option(default: Any, *declaration: Any, **more: Any) -> Any:
+    return field(default_factory=lambda: default, metadata={"option": Option(*declaration, **more)})
 
 
-def _parse_part(text: str) -> tuple[int, int]:
+def _several(value: Any) -> tuple[str, ...]:
+    return tuple(map(str, [value] if isinstance(value, str | os.PathLike) else value))
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, _several(value))))
+
+
+def _name(text: str) -> str | None:
+    """Take an empty name for none, which clears what an earlier dataset had."""
+    return text or None
+
+
+def _path(path: Any) -> Any:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+
+def _kinds(given: Any) -> dict[str | None, str]:
+    """Return the kinds by their labels. None stands for the first, whichever that will be."""
+    return {None: given} if isinstance(given, str) else dict(given)
+
+
+def _kinds_of_flags(flags: list[str]) -> dict[str | None, str]:
+    return {name or None: kind for name, _, kind in (flag.rpartition("=") for flag in flags)}
+
+
+def _features_of_flags(flags: list[str]) -> dict[str, str]:
+    features: dict[str, str] = {}
+    for flag in flags:
+        name, equals, meaning = flag.rpartition("=")
+        if not equals:
+            raise UsageError(f"--feature {flag} has no '='", fix="--feature 'wave=float64[3,4096]'")
+        if features.setdefault(name, meaning) != meaning:
+            raise UsageError(f"--feature gives {name!r} as both {features[name]} and {meaning}")
+    return features
+
+
+def _part(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", str(text))
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise UsageError(
@@ -121,95 +108,156 @@ def _parse_part(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def command_text(
-    verb: str, sources: Sequence[str], outside: Sequence[str], options: Options
-) -> str:
-    """The command, with files by their names alone: a dataset must not depend on where it was."""
-    words = ["tarfold", verb, *_file_words(sources), "-o OUT"]
-    words += (command_flag("--label", name) for name in options.labels)
-    words += (
-        command_flag("--label-kind", f"{n}={kind}") for n, kind in options.label_kinds.items()
+_FOLDING, _INHERITED = Trait.FOLDING, Trait.FOLDING | Trait.STORED
+_UNRECORDED, _RUNNING = Trait.UNRECORDED, Trait.UNRECORDED | Trait.RUNNING
+
+
+@dataclass(frozen=True)
+class Options:
+    """The checked options of one conversion."""
+
+    labels: tuple[str, ...] = _option(
+        (), "--label F ...", "stratify by this feature; the first is __label__", _names, _INHERITED
     )
-    for name in ("id", "group", "folds", "seed", "fold_from", "table_id", "shard_size"):
-        if (value := getattr(options, name)) != getattr(Options, name):
-            words.append(command_flag(f"--{name.replace('_', '-')}", str(value)))
-    words += (command_flag("--table", _base_name(path)) for path in options.tables)
-    words += ["--classes-from DATASET"] * (options.classes_from is not None)
-    words += (f"--train-only {word}" for word in _file_words(outside))
-    words += (feature_flag(name, spec) for name, spec in options.specs.items())
-    words += (command_flag("--only", name) for name in options.only)
-    flags = ("group_duplicates", "skip_corrupt", "append")
-    return " ".join(words + [f"--{n.replace('_', '-')}" for n in flags if getattr(options, n)])
-
-
-def _base_name(place: str) -> str:
-    return os.path.basename(place.partition("?")[0] if place.startswith("http") else place)
-
-
-def _file_words(names: Sequence[str]) -> Iterator[str]:
-    if len(names) > 3:
-        start = os.path.commonprefix(list(names))  # noqa: RUF071
-        tails = [name[len(start) :][::-1] for name in names]
-        end = os.path.commonprefix(tails)[::-1]  # noqa: RUF071
-        names = [f"{start}*{end}"]
-    return map(shlex.quote, names)
-
-
-def _several(value: Any) -> tuple[str, ...]:
-    return tuple(map(str, [value] if isinstance(value, str | os.PathLike) else value))
-
-
-def _chosen(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields that the arguments set. An empty name clears what an earlier dataset had."""
-    readers: dict[str, tuple[str, Any]] = {
-        "label": ("labels", lambda names: tuple(dict.fromkeys(filter(None, _several(names))))),
-        "folds": ("folds", lambda count: whole_number("folds", count, 1, MAX_FOLDS)),
-        "seed": ("seed", lambda seed: whole_number("seed", seed, 0)),
-        "shard_size": ("shard_size", lambda size: parse_size("shard_size", size)),
-        "features": ("specs", parse_specs),
-        "table": ("tables", lambda paths: tuple(map(as_place, _several(paths)))),
-        "part": ("part", _parse_part),
-        "train_only": ("train_only", _several),
-        "only": ("only", _several),
-        "classes_from": ("classes_from", os.fspath),
-        **{
-            name: (name, lambda text: text or None)
-            for name in ("id", "group", "fold_from", "table_id")
-        },
-        **{one.name: (one.name, bool) for one in fields(Options) if one.default is False},
-    }
-    return {
-        field: read(given[name])
-        for name, (field, read) in readers.items()
-        if given.get(name) is not None
-    }
-
-
-def _label_kinds(given: Any, options: Options) -> dict[str, LabelKind]:
-    kinds = {name: kind for name, kind in options.label_kinds.items() if name in options.labels}
-    named: Any = {None: given} if isinstance(given, str) else given or {}
-    for name, kind in named.items():
-        name = options.labels[0] if name is None and options.labels else name
-        if name not in options.labels or kind not in get_args(LabelKind):
-            raise UsageError(
-                f"cannot make {name or 'no label'!r} a label of the kind {kind!r}",
-                fix="--label NAME, with --label-kind class, multi or continuous",
-            )
-        kinds[name] = kind
-    return kinds
-
-
-def _options_of(manifest: Manifest) -> Options:
-    options = manifest.options
-    return Options(
-        labels=tuple(options["labels"]),
-        label_kinds=options["label_kinds"],
-        id=manifest.id,
-        group=manifest.group,
-        folds=manifest.num_folds,
-        seed=options["seed"],
-        fold_from=options["fold_from"],
-        group_duplicates=options["group_duplicates"],
-        shard_size=options["shard_size"],
-        earlier_specs=parse_specs(options["features"]),
+    label_kinds: Mapping[str, LabelKind] = _option(
+        {},
+        "--label-kind [F=]KIND ...",
+        "class, multi or continuous, where the guess is wrong",
+        _kinds,
+        _INHERITED,
+        _kinds_of_flags,
     )
+    id: str | None = _option(None, "--id F", "the feature that names a record", _name, _FOLDING)
+    group: str | None = _option(
+        None, "--group F", "keep records with the same value in one fold", _name, _FOLDING
+    )
+    #: None is DEFAULT_FOLDS, or as many as `fold_from` has.
+    folds: int | None = _option(
+        None,
+        "--folds N",
+        f"1 for a test set (default: {DEFAULT_FOLDS})",
+        partial(whole_number, "folds", least=1, most=MAX_FOLDS),
+        _FOLDING,
+    )
+    seed: int = _option(
+        0,
+        "--seed N",
+        "for the folds and the order (default: 0)",
+        partial(whole_number, "seed", least=0),
+        _INHERITED,
+    )
+    fold_from: str | None = _option(
+        None, "--fold-from F", "take the folds from this feature or column", _name, _INHERITED
+    )
+    group_duplicates: bool = _option(
+        False, "--group-duplicates", "keep equal content or ids in one fold", bool, _INHERITED
+    )
+    table_id: str | None = _option(
+        None, "--table-id COLUMN", "the table's id column, if not named like --id or 'id'", _name
+    )
+    shard_size: int = _option(
+        128_000_000,
+        "--shard-size SIZE",
+        "about the largest tar (default: 128MB)",
+        partial(parse_size, "shard_size"),
+        Trait.STORED,
+    )
+    tables: tuple[str, ...] = _option(
+        (), "--table FILE ...", "add the columns of a CSV, TSV or Parquet file", _several
+    )
+    classes_from: str | None = _option(
+        None, "--classes-from DATASET", "number the classes as that dataset does", os.fspath
+    )
+    train_only: tuple[str, ...] = _option(
+        (), "--train-only SRC ...", "outside data, never validated on", _several
+    )
+    features: Mapping[str, Spec] = _option(
+        {},
+        "--feature NAME=WHAT ...",
+        "say what a feature holds: 'wave=float64[3,4096]' (one axis may be -1), "
+        f"or {', '.join(WORDS)}",
+        parse_specs,
+        Trait.STORED,
+        _features_of_flags,
+        alias="features",
+    )
+    only: tuple[str, ...] = _option(
+        (), "--only F ...", "keep just these features, with the labels, id and group", _several
+    )
+    skip_corrupt: bool = _option(
+        False, "--skip-corrupt", "go on past damage, and list what was lost", bool
+    )
+    append: bool = _option(False, "--append", "add to the dataset in OUT, whose samples stay", bool)
+    overwrite: bool = _option(
+        False, "--overwrite", "replace the dataset in OUT; other files stay", bool, _UNRECORDED
+    )
+    part: tuple[int, int] | None = _option(
+        None, "--part I/N", "write only share I of N, for a small disk", _part, _UNRECORDED
+    )
+    work_dir: str | None = _option(
+        None, "--work-dir DIR", "for unpacked records (default: inside OUT)", _path, _RUNNING
+    )
+    runner: str = _option(
+        "", "--runner NAME", "such as DataflowRunner (default: this machine)", str, _RUNNING
+    )
+    beam_options: tuple[str, ...] = _option(
+        (), "-- OPTIONS", "Beam's own, after all others", tuple, _RUNNING, alias="beam_options"
+    )
+
+    #: The `features` of the dataset that is resharded or appended to.
+    earlier_features: Mapping[str, Spec] = field(default_factory=dict)
+    #: Whether a resharded dataset's samples stay in their folds.
+    keeps_folds: bool = False
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """The features that decide the folds."""
+        names = (*self.labels, self.id, self.group, self.fold_from)
+        return tuple(dict.fromkeys(name for name in names if name is not None))
+
+    @property
+    def for_manifest(self) -> dict[str, Any]:
+        specs = {**self.earlier_features, **self.features}
+        stored = {name: getattr(self, name) for name in declared(Trait.STORED)}
+        return stored | {"features": {name: str(spec) for name, spec in specs.items()}}
+
+    def flags(self) -> Iterator[str]:
+        """Yield the flags that the recorded command needs, quoted for a shell, switches last."""
+        defaults, switches = Options(), []
+        for name, option in declared().items():
+            value = getattr(self, name)
+            if Trait.UNRECORDED in option.traits or value == getattr(defaults, name):
+                continue
+            if isinstance(value, Mapping):
+                value = tuple(f"{key}={one}" for key, one in value.items())
+            if value is True:
+                switches.append(option.flag)
+            else:
+                values = value if isinstance(value, tuple) else [str(value)]
+                yield from (command_flag(option.flag, one) for one in values)
+        yield from switches
+
+
+def declared(trait: Trait = Trait.NONE) -> dict[str, Option]:
+    """Return the options that have a trait, or else all, by the names of their fields."""
+    options = {one.name: one.metadata["option"] for one in fields(Options) if one.metadata}
+    return {name: option for name, option in options.items() if trait in option.traits}
+
+
+def checked(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Check the keywords that were given, and return their values by the names of their fields."""
+    values = ((name, one, given.get(one.keyword)) for name, one in declared().items())
+    return {name: option.check(value) for name, option, value in values if value is not None}
+
+
+def require_known(caller: str, keywords: Iterable[str], without: Trait = Trait.NONE) -> None:
+    """Refuse a keyword that is no option, or has the trait `without`, as Python itself would."""
+    known = {option.keyword for option in declared().values() if not without & option.traits}
+    if unknown := set(keywords) - known:
+        raise TypeError(f"{caller}() got an unexpected keyword argument {min(unknown)!r}")
+
+
+def keywords_of(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn the parsed flags that were given into the keywords of `convert`."""
+    given = ((option, flags.get(option.keyword)) for option in declared().values())
+    return {option.keyword: option.parse(value) for option, value in given if value is not None}

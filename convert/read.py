@@ -1,18 +1,18 @@
-"""TFRecords as Python values."""
+"""`read_tfrecords`: reading TFRecords as Python values, without converting them."""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from tarfold.convert.infer import infer_schema
-from tarfold.convert.records import read_records
-from tarfold.convert.scan import ScanOptions, merge_stats, scan_file
-from tarfold.convert.sources import SourceFile, find_sources, some
-from tarfold.convert.specs import parse_specs
-from tarfold.convert.values import Interpreter
+from tarfold.convert.scan.scanner import Scan, scan_file, schema_of
+from tarfold.convert.schema.infer import ScanOptions
+from tarfold.convert.schema.interpret import Interpreter
+from tarfold.convert.schema.specs import parse_specs
+from tarfold.convert.sources.discover import find_sources
+from tarfold.convert.sources.protocol import Reading
 from tarfold.shards.errors import whole_number
-from tarfold.shards.places import Path
+from tarfold.shards.storage.places import Path
 
 
 def read_tfrecords(
@@ -35,23 +35,18 @@ def read_tfrecords(
     scans = []
     for source in sources.files:
         scans.append(scan_file(source, options, limit=left))
-        if left is not None and not (left := left - len(scans[-1].rows)):
+        if left is not None:
+            left -= scans[-1].records
+        if left == 0:
             break
-    schema = infer_schema(
-        merge_stats(scan.stats for scan in scans),
-        sum(len(scan.rows) for scan in scans),
-        some([source.path for source in sources.files], 2),
-        options,
-    )
+    schema = schema_of(scans, sources.files, options)
     for warning in (*sources.warnings, *schema.warnings):
         warnings.warn(warning, stacklevel=2)
     interpreter = Interpreter(schema.features, options.specs)
-    return chain.from_iterable(interpreted(s.source, len(s.rows), interpreter) for s in scans)
+    return chain.from_iterable(interpreted(scan, interpreter) for scan in scans)
 
 
-def interpreted(
-    source: SourceFile, count: int, interpreter: Interpreter
-) -> Iterator[dict[str, Any]]:
-    with source.open() as file:
-        for parsed in islice(read_records(file, source, None), count):
-            yield interpreter.sample(parsed.record)
+def interpreted(scan: Scan, interpreter: Interpreter) -> Iterator[dict[str, Any]]:
+    """Read the scanned records again, as dicts."""
+    for parsed in islice(scan.split.format.read(scan.split, Reading()), scan.records):
+        yield interpreter.sample(parsed.record)

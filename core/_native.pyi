@@ -15,7 +15,7 @@ _Ints: TypeAlias = NDArray[np.int64]
 _Images: TypeAlias = list[NDArray[Any]]
 #: Each is (path, the file's size or -1), (buffer, where it starts in its file) or (None, 0).
 _Sources: TypeAlias = list[tuple[Any, int]]
-#: Of the type `loader.members.MEMBER`.
+#: Of the type `loader.fetch.members.MEMBER`.
 _Members: TypeAlias = NDArray[np.void]
 
 @final
@@ -51,20 +51,20 @@ def permute(key: int, size: int, numbers: _Ints, /) -> None:
 def fill_window(
     tape: tuple[int, int, int, int, int], key: int, place: int, steps: int, out: _Ints, /
 ) -> None:
-    """Fill in a window's samples as [step, column]. `loader.order.Tape.window`.
+    """Fill in a window's samples as [step, column]. `loader.order.tape.Tape.window`.
 
     `tape` is (samples, block, rotation, shift, the key of the blocks).
     """
 
 def take_rows(tables: list[NDArray[Any]], which: _Ints, rows: _Ints, out: NDArray[Any], /) -> None:
-    """Set out[i] to tables[which[i]][rows[i]]. `loader.ragged.take_rows`."""
+    """Set out[i] to tables[which[i]][rows[i]]. `loader.fetch.ragged.take_rows`."""
 
 def find_runs(
     sources: _Sources, members: _Members, gap: int, most: int, run_of: _Ints, /
 ) -> list[tuple[int, int, int]]:
     """Merge neighbours into (source, start, stop), and fill in each one's run.
 
-    `loader.members.Members.find_runs`.
+    `loader.fetch.members.Members.find_runs`.
     """
 
 def read_ahead(sources: _Sources, members: _Members, gap: int, most: int, /) -> None:
@@ -79,7 +79,7 @@ def gather(
     widen: bool,
     /,
 ) -> list[int]:
-    """Read, check, widen and copy members. `loader.members.Members.gather`.
+    """Read, check, widen and copy members. `loader.fetch.members.Members.gather`.
 
     Member i fills bytes edges[i] to edges[i + 1], or without edges an equal share, with zeros after
     its own. `widen` turns int32 into int64.
@@ -97,7 +97,7 @@ def choose_cuts(
     cuts: _Ints,
     /,
 ) -> None:
-    """Fill in a `Cut` per image. `loader.framing.Framing.cut`.
+    """Fill in a `Cut` per image. `loader.decode.crops.Framing.cut`.
 
     `size` is (0, 0) for the images' own. `crop` is (), (fraction,), or (least area, most area,
     least ratio, most ratio, flips). An extent of zeros gives a cut that all other calls leave.
@@ -114,7 +114,7 @@ def decode_jpegs(
 ) -> list[int]:
     """Read and check each file, decode its cut's box, and resize that into its output.
 
-    `loader.images.decode_image`, and then `loader.resize.resize`.
+    `loader.decode.pixels.decode_image`, and then its `resize`.
     """
 
 def resize_members(
@@ -126,9 +126,9 @@ def resize_members(
     nearest: bool,
     /,
 ) -> list[int]:
-    """Do the same for members that hold decoded pixels. `loader.resize.resize`."""
+    """Do the same for members that hold decoded pixels. `loader.decode.pixels.resize`."""
 
 def resize_images(
     workers: Workers | None, images: _Images, cuts: _Ints, outs: _Images, nearest: bool, /
 ) -> list[int]:
-    """Do the same for pixels in memory. `loader.resize.resize`."""
+    """Do the same for pixels in memory. `loader.decode.pixels.resize`."""

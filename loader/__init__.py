@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from tarfold.loader.caching.store import Cache
-from tarfold.loader.crops import CenterCrop, RandomCrop
 from tarfold.loader.dataset import Dataset
+from tarfold.loader.decode.crops import CenterCrop, RandomCrop
+from tarfold.loader.fetch.cache.cached import Cache
 from tarfold.loader.predictions import Predictions
 from tarfold.shards.errors import TarfoldError, needs_extra
 

@@ -4,15 +4,11 @@ import os
 from collections.abc import Generator
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
-from tarfold.loader.batch import Built
+from tarfold.loader.batch.batcher import Built
+from tarfold.loader.order.state import Position
 from tarfold.loader.stream import Stream
-
-
-class Position(NamedTuple):
-    epoch: int
-    step: int = 0
 
 
 @dataclass
@@ -47,7 +43,7 @@ class Epochs:
         self.move_to(self.start if epoch == self.start.epoch else Position(epoch))
 
     def begin(self, stream: Stream, persistent: bool) -> Generator[Built, None, None]:
-        """The pass's start is fixed by this call; nothing is read until a batch is asked for."""
+        """Fix where the next pass starts. It reads nothing until a batch is asked for."""
         self.position = self.start
         return self._run(stream, persistent, self.start, self._version)
 

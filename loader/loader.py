@@ -10,19 +10,17 @@ from functools import cache
 from typing import Any, Literal
 
 from tarfold import core
-from tarfold.loader import state
-from tarfold.loader.balance import Balance, Weights
-from tarfold.loader.batch import Batch, Batcher, Built
-from tarfold.loader.crops import Crop, Size
-from tarfold.loader.dataset import Dataset
-from tarfold.loader.decode import Decoder
-from tarfold.loader.epochs import Epochs, Position
-from tarfold.loader.forms import make_forms
-from tarfold.loader.framing import Framing
-from tarfold.loader.labels import Labeller
-from tarfold.loader.order import Order, Shuffle
-from tarfold.loader.pinning import Pin
-from tarfold.loader.ranks import (
+from tarfold.loader.batch.batcher import Batch, Batcher, Built
+from tarfold.loader.batch.forms import make_forms
+from tarfold.loader.batch.pinning import Pin
+from tarfold.loader.batch.transforms import Processes, Transform
+from tarfold.loader.dataset import Dataset, selection_of
+from tarfold.loader.decode.crops import Crop, Framing, Size
+from tarfold.loader.decode.labels import Labeller
+from tarfold.loader.epochs import Epochs
+from tarfold.loader.order import state
+from tarfold.loader.order.balance import Balance, Weights
+from tarfold.loader.order.ranks import (
     Ranks,
     find_ranks,
     given_ranks,
@@ -30,14 +28,15 @@ from tarfold.loader.ranks import (
     require_own_thread,
     thread_replica,
 )
-from tarfold.loader.stats import Meter
+from tarfold.loader.order.state import Position
+from tarfold.loader.order.tape import Order, Shuffle
+from tarfold.loader.prefetch.timing import Meter
 from tarfold.loader.stream import Stream
-from tarfold.loader.transforms import Processes, Transform
 from tarfold.shards.errors import UsageError, whole_number
+from tarfold.shards.format.features import LABEL
+from tarfold.shards.format.manifest import digest
 from tarfold.shards.machine import available_cpus
-from tarfold.shards.manifest import digest
-from tarfold.shards.places import is_remote
-from tarfold.shards.schema import LABEL
+from tarfold.shards.storage.places import is_remote
 
 _LOG = logging.getLogger("tarfold")
 _MOST_THREADS = 32
@@ -109,13 +108,13 @@ class Loader:
             raise UsageError(f"shuffle must be True, False or 'full', not {shuffle!r}")
         if on_error not in ("raise", "mask"):
             raise UsageError(f"on_error must be 'raise' or 'mask', not {on_error!r}")
-        self._ds = ds
+        self._selection = selection = selection_of(ds)
         self._batch_size = whole_number("batch_size", batch_size, 1)
         self._balance = None if balance is None else _balance(ds, balance)
         self._shuffle: Shuffle = "full" if shuffle == "full" or self._balance else bool(shuffle)
         self._drop_last = bool(self._shuffle if drop_last is None else drop_last)
-        self._tape = ds._tape(whole_number("seed", seed, 0))
-        self._view = ds._for_order(self._shuffle is True)
+        self._tape = selection.tape(seed)
+        self._view = selection.rows_for(self._shuffle is True)
         self._ranks = given_ranks(rank, world_size)
         self._persistent = persistent
         self._threads = None if threads is None else whole_number("threads", threads, 0)
@@ -125,13 +124,13 @@ class Loader:
             Transform.of(transform, "transform"),
             Transform.of(batch_transform, "batch_transform"),
         )
-        chosen, framing = ds._choose(features), Framing(_image_size(image_size, crop), crop)
-        decoder = Decoder.of(ds._reader, chosen, ds._decode, framing, len(ds))
+        chosen, framing = selection.features(features), Framing(_image_size(image_size, crop), crop)
+        decoder = selection.decoder(chosen, framing)
         lengths = {key: whole_number(f"pad[{key!r}]", n, 1) for key, n in (pad or {}).items()}
         self._batcher = Batcher(
             forms=make_forms(chosen, decoder, lengths, transform is not None),
             decoder=decoder,
-            labeller=Labeller.of(ds._reader.manifest),
+            labeller=Labeller.of(selection.manifest),
             seed=self._tape.seed,
             mask_errors=on_error == "mask",
         )
@@ -160,7 +159,7 @@ class Loader:
             epochs.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch handed over, as plain JSON values.
+        """Return the position after the last batch handed over, as plain JSON values.
 
         It is the same on every rank, and resumes on any number of ranks with the same global batch.
         """
@@ -181,7 +180,7 @@ class Loader:
             epochs.move_to(position)
 
     def stats(self) -> dict[str, Any]:
-        """Of the current or last pass: its speed, how long the caller waited, and for which stage.
+        """Report the current or last pass's speed, and how long the caller waited for what.
 
         >>> stats = loader.stats()
         >>> print(f"{stats['waited_share']:.0%} idle, for {stats['limit']}: {stats['advice']}")
@@ -194,11 +193,11 @@ class Loader:
     def _facts(self, order: Order) -> dict[str, Any]:
         weights = digest(self._balance.weights.tolist()) if self._balance else None
         return state.order_facts(
-            order, self._ds._reader.fingerprint, self._ds._view.digest, weights
+            order, self._selection.reader.fingerprint, self._selection.view.digest, weights
         )
 
     def _addressed(self) -> list[Epochs]:
-        """A replica's thread moves its own place; any other thread moves them all."""
+        """Return the places to move: a replica's thread moves its own, and any other all."""
         return list(self._epochs.values()) if thread_replica() is None else [self._own_epochs()]
 
     def _iterate(self, finish: Callable[[Batch], Batch] | None) -> Generator[Batch, None, None]:
@@ -208,7 +207,7 @@ class Loader:
         transform, batch_transform = map(self._processes.carry, self._transforms)
         share = min(max(available_cpus() // ranks_on_this_host(), 1), _MOST_THREADS)
         stream = Stream(
-            reader=self._ds._reader,
+            reader=self._selection.reader,
             view=self._view,
             order=self._order(world_size),
             batcher=replace(self._batcher, transform=transform, batch_transform=batch_transform),
@@ -225,7 +224,7 @@ class Loader:
             self._announced.add(ranks)
             _announce(
                 f"rank {rank} of {world_size} takes {stream.order.steps:,} steps of "
-                f"{self._batch_size:,} per epoch, from {len(self._ds):,} samples"
+                f"{self._batch_size:,} per epoch, from {len(self._view):,} samples"
             )
         if not core.is_native:
             _warn_of_plain_python()
@@ -265,17 +264,27 @@ class Loader:
         order = self._any_order(world_size)
         if not order.steps:
             raise UsageError(
-                f"an epoch has no steps: {len(self._ds):,} samples do not fill one batch of "
+                f"an epoch has no steps: {len(self._view):,} samples do not fill one batch of "
                 f"{self._batch_size:,} on each of {world_size} ranks",
                 fix="a smaller batch_size, or drop_last=False"
-                if len(self._ds)
+                if len(self._view)
                 else "a view that has samples",
             )
         return order
 
 
+def batches_of(loader: Loader, finish: Callable[[Batch], Batch]) -> Generator[Batch, None, None]:
+    """Begin a pass whose batches go through `finish`, in the loader's threads."""
+    return loader._iterate(finish)
+
+
+def share_of(loader: Loader) -> tuple[Ranks, int]:
+    """Return the caller's rank, and its batch size."""
+    return loader._own_ranks(), loader._batch_size
+
+
 def _announce(message: str) -> None:
-    """At level INFO, but shown unless the level of the "tarfold" logger itself is higher."""
+    """Log at level INFO, and show it unless the "tarfold" logger's own level is higher."""
     if max(_LOG.level, _LOG.manager.disable + 1) > logging.INFO:
         return
     if _LOG.hasHandlers():
@@ -286,12 +295,12 @@ def _announce(message: str) -> None:
 
 @cache  # once in a process
 def _warn_of_plain_python() -> None:
-    """pip hides a failed build, so this may be the first that the user hears of it."""
+    """Say that the core is missing. pip hides a failed build, so this may be news."""
     _LOG.warning("tarfold is loading with %s", core.describe())
 
 
 def _balance(ds: Dataset, weights: Weights) -> Balance:
-    if ds._reader.manifest.label_kind not in ("class", "multi"):
+    if selection_of(ds).manifest.label_kind not in ("class", "multi"):
         raise UsageError("balance needs classes", fix="convert the data with --label")
     return Balance.of(weights, ds.table(LABEL)[LABEL], ds.classes)
 

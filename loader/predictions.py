@@ -6,26 +6,25 @@ import os
 import uuid
 import warnings
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tarfold.loader.dataset import Dataset
-from tarfold.loader.ids import cell, id_values
-from tarfold.loader.table import source_order
+from tarfold.loader.dataset import Dataset, selection_of
+from tarfold.loader.selection import Selection
+from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError, UsageError
-from tarfold.shards.files import replacing
-from tarfold.shards.hashing import Ints
-from tarfold.shards.places import Path, as_place, is_remote, open_store
-from tarfold.shards.schema import INDEX, MASK
-from tarfold.shards.spreadsheet import guarded, unguarded
+from tarfold.shards.format.features import INDEX, MASK
+from tarfold.shards.spreadsheet import cell, guarded, unguarded
+from tarfold.shards.storage.local import replacing
+from tarfold.shards.storage.places import Path, as_place, is_remote, open_store
 
 
 class Predictions:
-    """Each rank adds its batches' predictions; then any one process writes the table.
+    """Gathers the predictions of all ranks, so that any one process can write the table.
 
     >>> predictions = Predictions(test, "predictions/run-1")
     >>> for batch in Loader(test, 64):
@@ -42,9 +41,9 @@ class Predictions:
     def __init__(self, ds: Dataset, folder: Path) -> None:
         if not isinstance(ds, Dataset):
             raise UsageError(f"Predictions takes a Dataset, not {type(ds).__name__}")
-        self._ds, self._store = ds, open_store(folder)
+        self._selection, self._store = selection_of(ds), open_store(folder)
         #: Other datasets may use the same folder.
-        self._prefix = ds._reader.fingerprint[:16]
+        self._prefix = self._selection.reader.fingerprint[:16]
 
     def add(self, batch: Mapping[str, Any], values: Any) -> None:
         """Keep a number, or a row of them, for each real sample of a batch."""
@@ -60,24 +59,24 @@ class Predictions:
             self._store.write(f"{self._prefix}/{uuid.uuid4().hex}.npz", file.getvalue())
 
     def table(self, columns: str | Sequence[str]) -> pa.Table:
-        """A row per sample in the source's order: its id, and the mean of what was added.
+        """Tabulate each sample's id and the mean of what was added, in the source's order.
 
         Args:
             columns: A name for each number. With one more, the first names the id.
         """
-        view = self._ds.select(source_order(self._ds._reader, self._ds._view))
-        values = self._means(view)
+        ordered = self._selection.in_source_order()
+        values = self._means(ordered)
         names = [columns] if isinstance(columns, str) else [str(name) for name in columns]
         if len(names) == values.shape[1]:
-            names.insert(0, view._reader.manifest.id or "id")
+            names.insert(0, ordered.manifest.id or "id")
         if len(names) != values.shape[1] + 1:
             raise UsageError(f"columns has {len(names)} names for {values.shape[1]} numbers")
-        return pa.table([pa.array(id_values(view)), *map(pa.array, values.T)], names=names)
+        return pa.table([pa.array(ordered.ids()), *map(pa.array, values.T)], names=names)
 
     def to_csv(self, path: Path, columns: str | Sequence[str]) -> None:
         """Write `table(columns)`, once every rank has added its share."""
-        table, name = self.table(columns), self._ds._reader.manifest.id
-        feature = None if name is None else self._ds.features[name]
+        table, manifest = self.table(columns), self._selection.manifest
+        feature = None if manifest.id is None else manifest.feature(manifest.id)
         ids = [cell(feature, value) for value in table.column(0).to_pylist()]
         if changed := [one for one in ids if unguarded(one) != one]:
             warnings.warn(
@@ -96,8 +95,8 @@ class Predictions:
             with replacing(place) as file:
                 file.write(text.getvalue())
 
-    def _means(self, view: Dataset) -> NDArray[Any]:
-        wanted = view._view.rows(np.arange(len(view)))
+    def _means(self, ordered: Selection) -> NDArray[Any]:
+        wanted = ordered.view.rows(np.arange(len(ordered.view)))
         rows, values = self._read_all()
         # Sorted, the sums do not depend on the order of the files.
         order = np.lexsort((*values.T, rows))
@@ -106,7 +105,7 @@ class Predictions:
             raise DataError(
                 f"{len(missing):,} of {len(wanted):,} samples have no prediction in "
                 f"{self._store.url('')}",
-                found=f"none for {id_values(view.select(missing[:3]))}",
+                found=f"none for {replace(ordered, view=ordered.view.select(missing[:3])).ids()}",
                 fix="wait for every rank and fold; load with shuffle=False, which leaves out "
                 "no sample; or give Predictions only the view that was predicted",
             )
@@ -127,8 +126,7 @@ class Predictions:
 
     def _read_all(self) -> tuple[Ints, NDArray[Any]]:
         paths = [one.path for one in self._store.list(self._prefix) if one.path.endswith(".npz")]
-        with ThreadPoolExecutor(self._store.concurrency) as pool:
-            parts = list(pool.map(self._read, paths)) or [(np.empty(0, int), np.empty((0, 1)))]
+        parts = self._store.map(self._read, paths) or [(np.empty(0, int), np.empty((0, 1)))]
         if len(widths := sorted({values.shape[1] for _, values in parts})) > 1:
             raise DataError(
                 f"{self._store.url('')} has rows of {widths[0]} and of {widths[-1]} numbers",

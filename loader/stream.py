@@ -6,16 +6,16 @@ from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from itertools import chain, count, repeat
 
-from tarfold.loader.batch import Batch, Batcher, Built, Task
-from tarfold.loader.buffers import keep_freed_arrays
-from tarfold.loader.caching.store import CachedStore
-from tarfold.loader.fetch import Reader
-from tarfold.loader.order import Order
-from tarfold.loader.prefetch import Threads, ahead, core_workers, thread_pools
-from tarfold.loader.raw import RawSamples
-from tarfold.loader.stats import TRANSFER, Spent
-from tarfold.loader.view import Rows
+from tarfold.loader.batch.batcher import Batch, Batcher, BatchTask, Built
+from tarfold.loader.fetch.cache.cached import CachedStore
+from tarfold.loader.fetch.reader import RawSamples, Reader
+from tarfold.loader.order.tape import Order
+from tarfold.loader.order.view import Rows
+from tarfold.loader.prefetch.malloc import keep_freed_arrays
+from tarfold.loader.prefetch.threads import Threads, core_workers, thread_pools
+from tarfold.loader.prefetch.timing import TRANSFER, Spent
 from tarfold.shards.errors import DataError
+from tarfold.shards.workers import ahead
 
 #: Tasks under way. Decoding is shared out by sample, so a few keep many threads busy.
 _LEAST_AHEAD, _MOST_AHEAD = 3, 8
@@ -24,6 +24,8 @@ _TIMED_EVERY = 8
 
 @dataclass(frozen=True)
 class Stream:
+    """Runs the four stages for one rank, ahead of the caller."""
+
     reader: Reader
     view: Rows
     order: Order
@@ -37,16 +39,16 @@ class Stream:
     finish: Callable[[Batch], Batch] | None
 
     def batches(self, epochs: Iterable[int], first_step: int) -> Generator[Built, None, None]:
-        """An error in any stage is raised here, in its turn. Closing this stops every thread."""
+        """Yield the batches, and any stage's error in its turn. Closing this stops the threads."""
         keep_freed_arrays()
-        on = bool(self.threads)
-        depth = max(min(self.threads, _MOST_AHEAD), _LEAST_AHEAD) * on
-        if self.batcher.batch_transform:
-            depth += self.processes * on
-        threads = self.threads + self.processes * on
         size = self.batcher.steps_per_task(self.batch_size, self.order.tape.sample_bytes)
-        reads = self.reader.store.concurrency * on
-        pools = thread_pools(read=reads, fetch=on, decode=threads, build=min(threads, depth))
+        reads = fetches = threads = depth = 0  # all in the caller's thread
+        if self.threads:
+            reads, fetches = self.reader.store.concurrency, 1
+            threads = self.threads + self.processes
+            depth = max(min(self.threads, _MOST_AHEAD), _LEAST_AHEAD)
+            depth += self.processes if self.batcher.batch_transform else 0
+        pools = thread_pools(read=reads, fetch=fetches, decode=threads, build=min(threads, depth))
         with pools as (read, fetch, decode, build), core_workers(self.threads) as workers:
             helpers = Threads(workers, decode)
             windows = (
@@ -58,7 +60,7 @@ class Stream:
 
             def submit_tasks() -> Iterator[Future[Iterable[Built]]]:
                 numbers = count()
-                for epoch, window, at, raw in ahead(windows, on):
+                for epoch, window, at, raw in ahead(windows, fetches):
                     while at < len(window):
                         # Images take long, and the first batch must not wait for later ones.
                         is_early = (number := next(numbers)) < depth and self.batcher.decoder.images
@@ -98,10 +100,10 @@ class Stream:
         is_timed: bool,
         threads: Threads,
     ) -> Iterable[Built]:
-        """`skipped` steps of the window come before these."""
+        """Build the batches of some steps, which come after `skipped` others of their window."""
         raw, fetched_at = fetched.result()
         spent, start = Spent(fetched_at, is_timed), skipped * self.batch_size
-        task = Task(raw, start, self.order, epoch, steps, self.rank, self._columns, spent)
+        task = BatchTask(raw, start, self.order, epoch, steps, self.rank, self._columns, spent)
         try:
             return self._run(task, threads)
         except DataError:
@@ -110,7 +112,7 @@ class Stream:
         # Once more, a step at a time as the caller asks, so that the error comes in its turn.
         return chain.from_iterable(self._run(one, threads) for one in task.single_steps())
 
-    def _run(self, task: Task, threads: Threads) -> list[Built]:
+    def _run(self, task: BatchTask, threads: Threads) -> list[Built]:
         with task.spent.decoding():
             batches = self.batcher.build(task, threads._replace(timer=task.spent.decoding))
             if self.finish is None:

@@ -11,8 +11,8 @@ from tarfold.shards.errors import DataError, MissingExtraError, UsageError, need
 with needs_extra("xla"):
     import torch
 
-    from tarfold.loader.batch import Batch
-    from tarfold.loader.loader import Loader
+    from tarfold.loader.batch.batcher import Batch
+    from tarfold.loader.loader import Loader, batches_of, share_of
 
 try:
     import torch_xla
@@ -55,7 +55,7 @@ class DeviceLoader:
     def device(self) -> torch.device:
         """Where the batches go. Asking starts XLA's runtime."""
         own: torch.device = torch_xla.device()
-        return own if self._device in (None, torch.device("xla")) else self._device or own
+        return own if self._device is None or self._device == torch.device("xla") else self._device
 
     def __len__(self) -> int:
         return len(self._loader)
@@ -63,7 +63,7 @@ class DeviceLoader:
     def __iter__(self) -> Iterator[Batch]:
         # The device is read here: in the loader's threads, XLA would name the first replica's.
         transfer = _Transfer(self.device, _spmd_devices(self._loader) if xr.is_spmd() else 0)
-        return _marking_steps(self._loader._iterate(transfer), transfer)
+        return _marking_steps(batches_of(self._loader, transfer), transfer)
 
     def set_epoch(self, epoch: int) -> None:
         self._loader.set_epoch(epoch)
@@ -87,14 +87,15 @@ def _marking_steps(batches: Generator[Batch, None, None], transfer: "_Transfer")
 
 
 def _spmd_devices(loader: Loader) -> int:
-    """How many share each global batch, once it is sure that they can."""
+    """Count the devices that share each global batch, and make sure that they can."""
     hosts, devices = xr.process_count(), int(xr.global_runtime_device_count())
-    if hosts > 1 and loader._own_ranks() != (xr.process_index(), hosts):
+    ranks, batch_size = share_of(loader)
+    if hosts > 1 and ranks != (xr.process_index(), hosts):
         raise UsageError(
             f"under SPMD, each of the {hosts} hosts must load its own share",
             fix="leave out rank and world_size",
         )
-    if (size := loader._batch_size * hosts) % devices:
+    if (size := batch_size * hosts) % devices:
         raise UsageError(
             f"a global batch of {size} does not divide among {devices} devices",
             fix=f"a batch_size that is a multiple of {devices // hosts}",
@@ -109,8 +110,8 @@ class _ChannelsLast(NamedTuple):
 @dataclass(frozen=True)
 class _Transfer:
     device: torch.device
-    #: 0 without SPMD.
-    shards: int
+    #: How many share each batch under SPMD, or else 0.
+    devices: int
 
     def __call__(self, batch: Batch) -> Batch:
         # Images go as they lie in memory. torch_xla would first transpose them on the host.
@@ -119,7 +120,7 @@ class _Transfer:
         groups: dict[int, Batch] = defaultdict(dict)
         for key, value in batch.items():
             if not _is_text(value):
-                axes = value.ndim if self.shards and isinstance(value, torch.Tensor) else 0
+                axes = value.ndim if self.devices and isinstance(value, torch.Tensor) else 0
                 groups[axes][key] = _signed(key, value.movedim(-3, -1) if key in turned else value)
         moved = dict(batch)
         for axes, group in groups.items():
@@ -127,7 +128,7 @@ class _Transfer:
         return moved | {key: _ChannelsLast(moved[key]) for key in turned}
 
     def arrive(self, batch: Batch) -> Batch:
-        """In the caller's thread: an operation made ahead would land in an earlier step's graph."""
+        """Turn the images in the caller's thread, or that would land in an earlier step's graph."""
         for key, value in batch.items():
             if isinstance(value, _ChannelsLast):
                 batch[key] = images = value.images.movedim(-1, -3)
@@ -136,9 +137,9 @@ class _Transfer:
         return batch
 
     def _spec(self, axes: int) -> Any:
-        if not (axes and self.shards):
+        if not (axes and self.devices):
             return None
-        mesh = xs.Mesh(list(range(self.shards)), (self.shards,), ("data",))
+        mesh = xs.Mesh(list(range(self.devices)), (self.devices,), ("data",))
         # With `minibatch`, a host gives only its own devices' share.
         return xs.ShardingSpec(mesh, ("data", *[None] * (axes - 1)), minibatch=True)
 

@@ -1,4 +1,4 @@
-"""The dataset format. Only the error family is public."""
+"""The dataset format, storage, and what else both sides share. Only the errors are public."""
 
 from tarfold.shards.errors import DataError, DecodeError, StorageError, TarfoldError, UsageError
 

@@ -1,7 +1,7 @@
 """The error family, and the helpers that word its messages."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral
 
@@ -40,11 +40,12 @@ class MissingExtraError(TarfoldError, ImportError):
 
 
 def feature_flag(name: str, meaning: object) -> str:
-    """`--feature NAME=MEANING`, safe to paste into a shell whatever the name."""
+    """Spell `--feature NAME=MEANING` so that it can be pasted into a shell."""
     return command_flag("--feature", f"{name}={meaning}")
 
 
 def command_flag(flag: str, value: str) -> str:
+    """Spell a flag and its value so that they can be pasted into a shell."""
     return f"{flag}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
 
 
@@ -84,3 +85,9 @@ def needs_extra(extra: str) -> Iterator[None]:
             f"this needs tarfold's [{extra}] extra: {error}",
             fix=f"pip install '.[{extra}]' in a checkout of tarfold",
         ) from error
+
+
+def some(names: Sequence[str], most: int = 4) -> str:
+    """List the first few names, and count the rest."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarfold import core
-
-Ints = NDArray[np.int64]
+from tarfold.shards.arrays import Ints
 
 _MASK = 2**64 - 1
 # The constants of SplitMix64, whose finaliser is a bijection on 64-bit words.
@@ -47,7 +46,8 @@ def permute(key: int, numbers: Ints, size: int) -> Ints:
     outside the range goes through again until it is back inside.
     """
     if core.is_native:
-        core.native.permute(key, size, permuted := numbers.astype(np.int64))
+        permuted = numbers.astype(np.int64)
+        core.native.permute(key, size, permuted)
         return permuted
     side = np.uint64(int(np.ceil(np.sqrt(size))))
     keys = [derive(key, turn) for turn in range(_ROUNDS)]

@@ -1,4 +1,7 @@
-"""The CPUs and the memory that this process may really use, also inside a container."""
+"""The CPUs and the memory that this process may really use, also inside a container.
+
+loky and psutil look only at the top of the control groups, and so miss a Slurm job's limits.
+"""
 
 import math
 import os
@@ -11,6 +14,7 @@ _MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def available_cpus() -> int:
+    """Count the CPUs that this process may keep busy."""
     counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()]
     for folder in _cgroups("cpu"):
         words = _words(folder / "cpu.max") or [
@@ -23,7 +27,7 @@ def available_cpus() -> int:
 
 
 def available_memory() -> int:
-    """Bytes that can be had without swapping. Cached files count as free."""
+    """Return the bytes that can be had without swapping. Cached files count as free."""
     info = _words(Path("/proc/meminfo"))
     if "MemAvailable:" not in info:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
@@ -39,7 +43,7 @@ def available_memory() -> int:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """This process's groups and those above them, of version 1 or 2. Any may set a limit."""
+    """Yield this process's groups and those above them, of version 1 or 2. Any may set a limit."""
     for line in _words(_MEMBERSHIP):
         controllers, _, group = line.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):

@@ -8,7 +8,7 @@ _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
 def parse_size(name: str, size: str | int) -> int:
-    """Bytes from a number, or from text such as "128MB" (by 1,000s) or "1.5GiB" (by 1,024s)."""
+    """Read a number, or text such as "128MB" (by 1,000s) or "1.5GiB" (by 1,024s), as bytes."""
     if not isinstance(size, str):
         is_whole = isinstance(size, float) and not size % 1  # such as 5e9
         return whole_number(name, int(size) if is_whole else size, 1)
@@ -20,6 +20,7 @@ def parse_size(name: str, size: str | int) -> int:
 
 
 def size_text(size: float) -> str:
+    """Write a number of bytes with three digits and a unit."""
     for unit in ("B", "kB", "MB", "GB", "TB"):
         if size < 999.5 or unit == "TB":
             break

@@ -15,7 +15,8 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
@@ -36,6 +37,8 @@ class WorkerError(TarfoldError, RuntimeError):
 
 
 class Workers:
+    """A pool of processes that any thread may call."""
+
     def __init__(self, count: int, preload: str) -> None:
         """They start at once, and import the module `preload` while the caller goes on."""
         self.count = count
@@ -58,7 +61,7 @@ class Workers:
     def call(
         self, function: Callable[..., _T], *args: Any, hear: Callable[[Any], None] | None = None
     ) -> _T:
-        """`function(*args)` in the next idle worker. `hear` gets what it passes to `notify`."""
+        """Run `function(*args)` in an idle worker. `hear` gets what it passes to `notify`."""
         worker = self._idle.get()
         try:
             result: _T = worker.call(function, args, hear)
@@ -67,7 +70,7 @@ class Workers:
         return result
 
     def close(self) -> None:
-        """Calls under way fail at once."""
+        """Kill the workers. Calls under way fail at once."""
         if self._owner == os.getpid():
             for worker in self._all:
                 worker.process.kill()
@@ -120,12 +123,13 @@ class _Worker:
 
 
 def notify(value: Any) -> None:
-    """In a worker, pass a value to the caller's `hear`."""
+    """Pass a value from a worker to its caller's `hear`."""
     assert _parent is not None
     _send(_parent, _pack((_NOTICE, value)))
 
 
 def serve(descriptor: int, parent: int, preload: str) -> None:
+    """Answer the parent's calls until it ends. This is a worker's main function."""
     global _parent
     _parent = socket.socket(fileno=descriptor)
     _parent.set_inheritable(False)
@@ -163,7 +167,7 @@ def _portable(error: Exception) -> Exception:
 
 
 def _pack(value: Any) -> list[memoryview]:
-    """Large arrays go beside the pickle, so that neither side copies them with the GIL held."""
+    """Pickle a value with large arrays beside it, so that nobody copies those with the GIL."""
     large: list[memoryview] = []
 
     def is_inside(buffer: pickle.PickleBuffer) -> bool:
@@ -185,7 +189,7 @@ def _send(channel: socket.socket, parts: list[memoryview]) -> None:
 
 
 def _padding(size: int) -> bytes:
-    """Keeps the arrays that follow aligned."""
+    """Return the bytes that keep the following arrays aligned."""
     return bytes(-size % 16)
 
 
@@ -212,3 +216,15 @@ def _exactly(channel: socket.socket, size: int) -> memoryview:
             raise EOFError
         done += count
     return view
+
+
+def ahead(items: Iterable[_T], count: int) -> Iterator[_T]:
+    """Pull `count` more items than were asked for. Where pulling submits work, it prefetches."""
+    waiting: deque[_T] = deque()
+    for item in items:
+        waiting.append(item)
+        del item
+        if len(waiting) > count:
+            yield waiting.popleft()
+    while waiting:
+        yield waiting.popleft()

@@ -132,7 +132,7 @@ def cloud(moto, monkeypatch):
     server = Cloud(moto)
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.endpoint)
     monkeypatch.setenv("AWS_ENDPOINT", server.endpoint)
-    monkeypatch.setattr("tarfold.shards.remote.faults.FIRST_WAIT", 0.005)
+    monkeypatch.setattr("tarfold.shards.storage.remote.faults.FIRST_WAIT", 0.005)
     yield server
     server.shutdown()
     server.server_close()
@@ -154,8 +154,8 @@ def heavy(tmp_path_factory):
 @pytest.fixture
 def processes(monkeypatch):
     """Convert in worker processes, and split files, however small the sources."""
-    monkeypatch.setattr("tarfold.beam_jobs.job.worker_count", lambda task: 2)
-    monkeypatch.setattr("tarfold.convert.split._PIECE_RECORDS", 16)
+    monkeypatch.setattr("tarfold.convert.scan.cores.worker_count", lambda splits: 2)
+    monkeypatch.setattr("tarfold.convert.scan.pieces._PIECE_RECORDS", 16)
 
 
 @pytest.fixture(scope="session")

@@ -20,27 +20,28 @@ import soundfile
 
 with atheris.instrument_imports(include=["tarfold"]):
     from tarfold.convert import read_tfrecords
-    from tarfold.convert.example import BadValueError, parse_record
-    from tarfold.convert.folding.labels import Known, find_labels
-    from tarfold.convert.foreign import guess_kind
-    from tarfold.convert.output import Output
-    from tarfold.convert.plan import make_plan
-    from tarfold.convert.probe import probe
-    from tarfold.convert.progress import Progress
-    from tarfold.convert.protos import Tensor
-    from tarfold.convert.scan import scan_file
-    from tarfold.convert.sources import SourceFile, find_sources
-    from tarfold.convert.specs import parse_spec
-    from tarfold.convert.survey import survey
+    from tarfold.convert.folds.labels import Known, find_labels
+    from tarfold.convert.job.prepare import prepare
+    from tarfold.convert.plan.planner import make_plan
+    from tarfold.convert.records.record import BadValueError
+    from tarfold.convert.scan.scanner import scan_file
+    from tarfold.convert.scan.survey import survey
+    from tarfold.convert.schema.probe import probe
+    from tarfold.convert.schema.specs import parse_spec
+    from tarfold.convert.sources.discover import find_sources
+    from tarfold.convert.sources.protocol import Reading, Split
+    from tarfold.convert.sources.tfrecord.example import Tensor, parse_record
+    from tarfold.convert.sources.tfrecord.foreign import guess_kind
+    from tarfold.convert.sources.tfrecord.framing import RecordReader, detect_compression
+    from tarfold.convert.sources.webdataset import Tars
     from tarfold.convert.tables.cells import typed_columns
     from tarfold.convert.tables.match import match_rows
     from tarfold.convert.tables.read import read_table
-    from tarfold.convert.tar_records import read_tar
-    from tarfold.convert.task import prepare
-    from tarfold.convert.tfrecord import RecordReader, detect_compression
-    from tarfold.convert.write import write_shard
+    from tarfold.convert.write.output import Output
+    from tarfold.convert.write.writer import write_shard
     from tarfold.loader import Dataset, Loader, TarfoldError
     from tarfold.shards import DecodeError
+    from tarfold.shards.progress import Progress
     from tarfold.shards.sizes import parse_size
 
 from support import Steps, assert_same, encode, pixels, serialize, tfrecord_bytes, write_records
@@ -71,9 +72,11 @@ def item(data):
 
 
 def tar(data):
-    source = SourceFile("fuzz", "fuzz", len(data), "none", "tar")
-    for _ in read_tar(io.BytesIO(data), source, ["json.a"], [], []):
-        pass
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(data)
+        split = Split(file.name, "fuzz", len(data), "none", Tars())
+        for _ in split.format.read(split, Reading(["json.a"], lost=[])):
+            pass
 
 
 def table(data):
@@ -91,11 +94,11 @@ def whole_path(data, folder):
     source = write_records(folder / "in", [data])
     survey(find_sources(source), {}, None, False, Progress())
     task = prepare("convert", source, str(folder / "out"), {"folds": 1}, False)
-    plan = make_plan([scan_file(task.files[0], task.reading)], task)
+    plan = make_plan([scan_file(task.splits[0], task.source_options)], task)
     output = Output.at(str(folder / "out"))
-    for shard in plan.shards:
-        write_shard(shard, plan.layout, output)
-    output.commit(plan, task.identity)
+    receipts = [write_shard(shard, plan.layout, output) for shard in plan.shards]
+    planned = {shard.tar_path: len(shard.rows) for shard in plan.shards}
+    output.commit(plan.layout.manifest, planned, receipts, task.identity)
     try:
         [wanted], sample = read_tfrecords(source), Dataset(folder / "out", decode=False)[0]
         assert_same({name: sample[name] for name in wanted}, wanted)

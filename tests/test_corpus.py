@@ -1,5 +1,7 @@
 """Real files of other projects, value for value against TensorFlow."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -11,6 +13,8 @@ from tarfold.shards import DataError
 
 from support import assert_same, convert_quietly, in_source_order, pillow_pixels, run_python
 from support.reference import flat_sample, read_with_tensorflow
+
+pytestmark = pytest.mark.slow
 
 READABLE = """a8a autodl-miniciao baskerville-zlib datumaro-detection deepconsensus deepconsensus-bq
 detext gdmix lingvo-wmt ml4ir-ranking rlds-bridge spotify-iris spotify-tf-records tfrecorder-images
@@ -29,6 +33,18 @@ def converted(case, folder, **options):
     return Dataset(folder)
 
 
+@pytest.fixture(scope="module")
+def folder_of(corpus, tmp_path_factory):
+    """Converts each case once."""
+
+    @cache
+    def folder_of(name):
+        converted(corpus[name], folder := tmp_path_factory.mktemp(name))
+        return folder
+
+    return folder_of
+
+
 def test_every_tfrecord_case_is_covered(corpus):
     cases = {name: case["expect"] for name, case in corpus.items() if case["kind"] not in "tar csv"}
     assert cases == dict.fromkeys(READABLE, "read") | dict.fromkeys(REFUSED, "refuse")
@@ -36,15 +52,15 @@ def test_every_tfrecord_case_is_covered(corpus):
 
 @pytest.mark.filterwarnings("ignore:skipped")
 @pytest.mark.parametrize("name", READABLE)
-def test_every_value_equals_tensorflows(corpus, name, tmp_path):
+def test_every_value_equals_tensorflows(corpus, folder_of, name):
     case = corpus[name]
     expected = [
         record
         for file in sorted(case["files"], key=lambda file: file["name"])
         for record in read_with_tensorflow(case["folder"] / file["name"], file["compression"])
     ]
-    ds = converted(case, tmp_path)
-    raw = in_source_order(Dataset(tmp_path, decode=False))
+    ds = Dataset(folder_of(name))
+    raw = in_source_order(Dataset(folder_of(name), decode=False))
     assert len(ds) == len(expected) == case["records"]
     assert ds.features.keys() == case["features"].keys()
 
@@ -72,8 +88,8 @@ def test_every_value_equals_tensorflows(corpus, name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "feature"), [("tfx-cifar10", "image"), ("tfx-flowers", "image_raw")]
 )
-def test_pixels_equal_tensorflows_and_pillows(corpus, name, feature, tmp_path):
-    ds, raw = converted(corpus[name], tmp_path), Dataset(tmp_path, decode=False)
+def test_pixels_equal_tensorflows_and_pillows(folder_of, name, feature):
+    ds, raw = Dataset(folder_of(name)), Dataset(folder_of(name), decode=False)
     for at in range(len(ds)):
         data = raw[at][feature]
         assert_same(ds[at][feature], tf.io.decode_jpeg(data, dct_method="INTEGER_ACCURATE").numpy())

@@ -10,6 +10,8 @@ import pytest
 
 from support import encode, pixels, run_python, tree, write_records
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 #: Or Python would find the checkout's modules where the installed package lacks one.
 INSTALLED = """
@@ -88,12 +90,13 @@ def test_the_core_can_be_required(source, tmp_path):
 
 TRAIN = """
     import torch
-    from tarfold.loader import Dataset, Loader, RandomCrop, images, resize
+    from tarfold.loader import Dataset, Loader, RandomCrop
+    from tarfold.loader.decode import pixels
     from tarfold.loader.xla import DeviceLoader
 
     source, out, label, feature = sys.argv[1:]
     assert main(["convert", source, "-o", out, "--label", label]) == 0
-    images._turbo_jpeg = resize._bilinear = None  # so the core must do their work
+    pixels._turbo_jpeg = pixels._bilinear = None  # so the core must do their work
     ds = Dataset(out)
     crop = RandomCrop(scale=(0.6, 1))
     loader = DeviceLoader(Loader(ds, min(len(ds), 32), True, image_size=(24, 24), crop=crop))
@@ -131,7 +134,7 @@ def test_the_core_keeps_its_own_libjpeg_beside_a_library_that_has_one(native, tm
         import numpy as np
         from PIL import Image
         from tarfold.core import native
-        from tarfold.loader.members import MEMBER
+        from tarfold.loader.fetch.members import MEMBER
 
         data, out = open(sys.argv[1], "rb").read(), np.empty((32, 32, 3), np.uint8)
         table = np.array([(0, 0, len(data), 0, len(data), 0, native.crc32c(data))], MEMBER)

@@ -84,6 +84,7 @@ def write_data(folder):
                 writer.write({"__key__": str(n), "jpg": image(n), "json": {"label": n % 2}})
 
 
+@pytest.mark.slow
 def test_every_command_and_program_runs(tmp_path, cloud):
     write_data(tmp_path / "data")
     cloud.upload("flowers", tree(tmp_path / "data/flowers"))
@@ -102,7 +103,7 @@ def test_every_command_and_program_runs(tmp_path, cloud):
     assert len(work) >= 10
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for link in re.findall(r"\]\(([^)]+)\)", page.read_text()):
         path, _, anchor = link.partition("#")
@@ -111,4 +112,4 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", t).replace(" ", "-").lower() for t in titles]
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page.name == "README.md" or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()

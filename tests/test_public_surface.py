@@ -6,8 +6,8 @@ import inspect
 import re
 from pathlib import Path
 
-from tarfold.beam_jobs.commands import _Arguments
 from tarfold.cli.main import _parser
+from tarfold.convert.options import declared
 
 MODULES = ("shards", "convert", "beam_jobs", "loader", "loader.xla")
 SPECIAL = ("__getitem__", "__iter__", "__len__")
@@ -31,14 +31,14 @@ def python_lines():
             for key, member in sorted(vars(value).items()):
                 if key in SPECIAL or not (key.startswith("_") or key == "expand"):
                     yield f"{full}.{key}{signature(member) if callable(member) else ''}"
-    yield f"options: {', '.join(_Arguments.__annotations__)}"
+    yield f"options: {', '.join(sorted(one.keyword for one in declared().values()))}"
 
 
 def command_lines():
     (commands,) = (one for one in _parser()._actions if isinstance(one, argparse._SubParsersAction))
     for name, parser in commands.choices.items():
         words = ("|".join(one.option_strings) or one.metavar for one in parser._actions[1:])
-        yield " ".join(["tarfold", name, *words])
+        yield " ".join(["tarfold", name, *sorted(words)])
 
 
 def test_the_surface_is_the_pinned_one():

@@ -23,6 +23,8 @@ from support import (
 )
 from support.reference import flat_sample, read_with_tensorflow
 
+pytestmark = pytest.mark.slow
+
 VALUES = {
     "int64_list": st.integers(-(2**63), 2**63 - 1) | st.integers(-3, 3),
     "float_list": st.floats(width=32),
@@ -124,7 +126,7 @@ def check_batch_entry(batch, row, feature, value, names):
         assert beside("length") == (0 if value is None else len(value))
 
 
-def test_p1_records_convert_and_load_where_tensorflow_is_not_installed(tmp_path):
+def test_records_convert_and_load_where_tensorflow_is_not_installed(tmp_path):
     with tf.io.TFRecordWriter(str(tmp_path / "in")) as writer:
         for n in range(100):
             example = tf.train.Example()

@@ -1,1 +1,1 @@
-"""The user's own label tables: reading them, and joining them to the records."""
+"""Stage 4: join the user's CSV and Parquet tables to the scanned records."""

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tarfold.convert.kept import as_lists, is_valid, lengths, wrap
+from tarfold.convert.records.columns import as_lists, is_valid, lengths, wrap
 from tarfold.convert.tables.read import Table
+from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError, feature_flag
-from tarfold.shards.hashing import Ints
 
 _MISSING = {"na", "n/a", "nan", "null", "none", "nil", "#n/a", "<na>", "-", "?", "."}
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
@@ -37,7 +37,7 @@ _NUMBERS = {".": _number(".", ","), ",": _number(",", ".")}
 def typed_columns(
     table: Table, rows: Ints, as_text: Iterable[str], warnings: list[str]
 ) -> dict[str, pa.Array]:
-    """Each column at these rows, as lists. Rows that matched no record have no say in a type."""
+    """Give each column a type by these rows alone, and return it at those rows, as lists."""
     if not table.separator:
         return {name: _from_parquet(table, name, rows) for name in table.columns}
     cells = {name: column.take(rows) for name, column in table.columns.items()}
@@ -51,9 +51,8 @@ def typed_columns(
             mark = _choose_mark(table, name, texts[name], marks[name], proven, rows)
             if (numbers := _parse(texts[name], mark)) is not None:
                 column = numbers.take(pc.index_in(column, distinct[name]))
-                with_commas += [name] * (
-                    mark == "," and any("," in (text or "") for text in texts[name])
-                )
+                if mark == "," and any("," in (text or "") for text in texts[name]):
+                    with_commas.append(name)
         columns[name] = wrap(
             column.cast(pa.large_binary()) if column.type == pa.large_string() else column
         )
@@ -66,7 +65,7 @@ def typed_columns(
 
 
 def _tidy(text: str) -> str | None:
-    """A cell as a number's text would be; None for what stands for no number."""
+    """Spell a cell as a number would be. Returns None for what stands for no number."""
     if text.lower() in _MISSING or _SPREADSHEET_ERROR.fullmatch(text):
         return None
     if not text.isascii():
@@ -82,7 +81,7 @@ def _oddities(
     texts: list[str | None],
     is_numbers: bool,
 ) -> Iterator[str]:
-    """Errors among numbers, which count as blank, and the few words that make a column text."""
+    """Warn of errors among numbers, and of the few words that make a column text."""
     if is_numbers:
         is_odd = pc.match_substring_regex(distinct, f"^{_SPREADSHEET_ERROR.pattern}$")
     else:
@@ -98,7 +97,7 @@ def _oddities(
 
 
 def _decimal_marks(texts: list[str | None]) -> set[str]:
-    """The marks under which all cells are numbers. None, for a column of text."""
+    """Find the marks under which all cells are numbers. A column of text has none."""
     found = [text for text in texts if text is not None]
     return {
         mark
@@ -110,7 +109,7 @@ def _decimal_marks(texts: list[str | None]) -> set[str]:
 def _choose_mark(
     table: Table, name: str, texts: list[str | None], marks: set[str], proven: set[str], rows: Ints
 ) -> str:
-    """Where all of a column's cells look like 1,234 or 1.234, the other columns must tell."""
+    """Choose the decimal mark. Where all cells look like 1,234, other columns must tell."""
     unclear = next((text for text in texts if text and ("." in text or "," in text)), None)
     if len(marks) == 1 or unclear is None:
         return max(marks)
@@ -130,7 +129,7 @@ def _choose_mark(
 
 
 def _parse(texts: list[str | None], mark: str) -> pa.Array | None:
-    """None for whole numbers too long for int64, which are codes."""
+    """Read the numbers. Returns None for whole ones too long for int64, which are codes."""
     plain = [
         text and text.replace("," if mark == "." else ".", "").replace(mark, ".") for text in texts
     ]

@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tarfold.convert.example import FeatureId
-from tarfold.convert.kept import (
+from tarfold.convert.records.columns import (
     MAX_KEPT_BYTES,
     MAX_KEPT_ITEMS,
     as_lists,
@@ -17,9 +16,10 @@ from tarfold.convert.kept import (
     is_valid,
     lengths,
 )
-from tarfold.convert.scan import ScanOptions
-from tarfold.convert.specs import Spec
-from tarfold.convert.stats import FeatureStats
+from tarfold.convert.records.record import FeatureId
+from tarfold.convert.schema.infer import ScanOptions
+from tarfold.convert.schema.specs import Spec
+from tarfold.convert.schema.statistics import FeatureStats
 from tarfold.convert.tables.cells import typed_columns
 from tarfold.convert.tables.match import match_rows
 from tarfold.convert.tables.read import Table, find_column
@@ -39,7 +39,7 @@ class Columns:
 
 
 def named_for_roles(table: Table, roles: Sequence[str]) -> Table:
-    """With `--label target`, a column TARGET is that feature."""
+    """Rename columns after the roles, so that with `--label target` TARGET is the label."""
     names = [name for name in table.columns if name not in roles]
     renamed = {find_column(names, role): role for role in roles if role not in table.columns}
     return replace(table, columns={renamed.get(n, n): one for n, one in table.columns.items()})
@@ -54,7 +54,7 @@ def join_table(
     texts: Collection[str],
     warnings: list[str],
 ) -> None:
-    """`texts` are the columns that must not be read as numbers."""
+    """Add a table's columns to the records'. Those in `texts` are never read as numbers."""
     rows = match_rows(table, ids, expected, warnings)
     used, which = np.unique(rows, return_inverse=True)
     if used[0] < 0:
@@ -114,7 +114,7 @@ def _overrule(
     matched: np.ndarray,
     warnings: list[str],
 ) -> pa.Array:
-    """A blank cell, like a missing row, leaves the record's own value."""
+    """Merge a column into the records' own values, which a blank cell or no row leaves."""
     both = is_valid(ours) & is_valid(theirs)
     try:
         ours, theirs = _in_one_type(ours, theirs, is_split=bool(table.separator))
@@ -149,7 +149,7 @@ def _shown(value: object) -> str:
 
 
 def _in_one_type(ours: pa.Array, theirs: pa.Array, is_split: bool) -> tuple[pa.Array, pa.Array]:
-    """The records' type if it can hold the table's values. `is_split` cuts cells into lists."""
+    """Cast both to the records' type if that holds all. `is_split` cuts cells into lists."""
     if is_split and _is_text(theirs) and lengths(ours).max() > 1:
         cells = as_text(firsts(theirs))
         if _is_text(ours):
@@ -162,8 +162,9 @@ def _in_one_type(ours: pa.Array, theirs: pa.Array, is_split: bool) -> tuple[pa.A
         items = items if _is_text(theirs) else as_text(items)
     elif _is_text(theirs):
         items = as_text(items)
-    elif kind == pa.int64() != items.type and not pc.all(pc.equal(items, pc.trunc(items))).as_py():
-        kind = pa.float64()
+    elif kind == pa.int64() and items.type != kind:
+        are_whole = pc.all(pc.equal(items, pc.trunc(items))).as_py()
+        kind = kind if are_whole else pa.float64()
     safe = not pa.types.is_floating(kind)
     return _retyped(ours, ours.flatten().cast(kind, safe)), _retyped(theirs, items.cast(kind, safe))
 

@@ -7,11 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tarfold.convert.kept import as_text, composed, is_valid
-from tarfold.convert.sources import some
+from tarfold.convert.records.columns import as_text, composed, is_valid
 from tarfold.convert.tables.read import Table
-from tarfold.shards.errors import DataError
-from tarfold.shards.hashing import Ints
+from tarfold.shards.arrays import Ints
+from tarfold.shards.errors import DataError, some
 
 _EXTENSION = (
     r"(?i)\.(jpe?g|png|gif|bmp|webp|tiff?|dcm|svs|nii|np[yz]|wav|flac|ogg|mp[34]|avi|txt|json"
@@ -34,7 +33,7 @@ _RELAXATIONS: dict[str, Callable[[pa.Array], pa.Array]] = {
 
 
 def match_rows(table: Table, ids: pa.Array, expected: np.ndarray, warnings: list[str]) -> Ints:
-    """Each record's row, or -1. Only the records that are `expected` to have one are missed."""
+    """Find each record's row, or -1, and warn of the `expected` records that have none."""
     theirs, first_rows = _distinct_ids(table, warnings)
     ours = pc.unique(ids).drop_null()
     found = _positions(ours, theirs)
@@ -78,7 +77,7 @@ def match_rows(table: Table, ids: pa.Array, expected: np.ndarray, warnings: list
 
 
 def _distinct_ids(table: Table, warnings: list[str]) -> tuple[pa.Array, Ints]:
-    """The table's ids, and the first row of each. Rows that share an id must agree."""
+    """Return the table's ids, and the first row of each. Rows that share an id must agree."""
     try:
         ids = as_text(table.ids)
     except pa.ArrowException:
@@ -124,4 +123,5 @@ def _is_unique(values: pa.Array) -> np.ndarray:
 def _examples(values: pa.Array, chosen: np.ndarray | None = None) -> str:
     values = values if chosen is None else values.filter(chosen)
     texts = [repr(value and value[:60]) for value in values[:3].to_pylist()]
-    return some(texts) + (", ..." if len(values) > 3 else "") or "none"
+    more = ", ..." if len(values) > 3 else ""
+    return some(texts) + more if texts else "none"

@@ -1,36 +1,32 @@
 """Opening a CSV, TSV or Parquet table, however it was saved."""
 
-import codecs
 import csv
 import gzip
 import io
+import json
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from bs4 import UnicodeDammit
 
-from tarfold.convert.compression import STREAM_ERRORS
-from tarfold.convert.sources import some
-from tarfold.shards.errors import DataError
-from tarfold.shards.places import open_file
+from tarfold.shards.errors import DataError, some
 from tarfold.shards.spreadsheet import FOLDS_HEADER, unguarded
+from tarfold.shards.storage.places import open_file
 
 _SEPARATORS = ",;\t|"
 _LINES_BEFORE_HEADER = 200
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 @dataclass(frozen=True)
 class Table:
+    """A user's table, with its id column set apart."""
+
     path: str
     id_column: str
     ids: pa.Array
@@ -48,7 +44,7 @@ class Table:
 
 
 def read_table(path: str, id_names: Sequence[str]) -> Table:
-    """`id_names` are what the id column may be called, the best first."""
+    """Read a table whose id column has one of `id_names`, the best first."""
     with open_file(path) as file:
         data = _unpacked(path, file.read())
     if data.startswith(b"PAR1"):
@@ -78,12 +74,12 @@ def read_table(path: str, id_names: Sequence[str]) -> Table:
 
 
 def loose(name: str) -> str:
-    """A column's name without regard to letter case, spaces, hyphens and underscores."""
+    """Spell a column's name without regard to letter case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]+", "", name.casefold())
 
 
 def find_column(names: Sequence[str], wanted: str) -> str | None:
-    """The column called `wanted`, or else the only one called nearly so."""
+    """Find the column called `wanted`, or else the only one called nearly so."""
     for alike in (str, str.casefold, loose):
         if len(found := [name for name in names if name and alike(name) == alike(wanted)]) == 1:
             return found[0]
@@ -148,7 +144,7 @@ def _unpacked(path: str, data: bytes) -> bytes:
                 names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
                 if len(names) == 1:
                     return archive.read(names[0])
-    except (zipfile.BadZipFile, RuntimeError, *STREAM_ERRORS) as error:
+    except (zipfile.BadZipFile, RuntimeError, OSError, EOFError, zlib.error) as error:
         raise DataError(f"cannot unpack {path}: {error}", fix="copy it again") from None
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise DataError(
@@ -158,27 +154,20 @@ def _unpacked(path: str, data: bytes) -> bytes:
 
 
 def _decoded(path: str, data: bytes, warnings: list[str]) -> str:
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8")
-    head = data[:200]
-    if encoding == "utf-8" and 3 * head.count(0) > len(head):
-        encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        try:
-            text = data.decode("cp1252" if encoding == "utf-8" else encoding)
-        except UnicodeDecodeError:
-            raise DataError(
-                f"line {line} of {path} is not {encoding} text", fix="save it as UTF-8"
-            ) from None
+    found = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "windows-1252"])
+    if data and (
+        found.contains_replacement_characters or "utf" not in str(found.original_encoding)
+    ):
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        if found.original_encoding != "windows-1252":
+            raise DataError(f"line {line} of {path} is not utf-8 text", fix="save it as UTF-8")
         warnings.append(f"line {line} of {path} is not UTF-8, so the file is read as Windows-1252")
     # Old programs end a file with Ctrl-Z, and files joined by `cat` have a mark in the middle.
-    return text.replace("\ufeff", "").rstrip("\x1a\0")
+    return (found.unicode_markup or "").replace("\ufeff", "").rstrip("\x1a\0")
 
 
 def _find_header(path: str, lines: list[str], id_names: Sequence[str]) -> tuple[int, str]:
-    """The number of lines above the header, and the separator. The id column tells the header."""
+    """Find the line with the id column's name. Returns its number and its separator."""
     candidates = [
         (number, separator, [name for name in cells if name])
         for number, line in enumerate(lines[:_LINES_BEFORE_HEADER])
@@ -203,7 +192,7 @@ def _cells(line: str, separator: str) -> Iterator[list[str]]:
 
 
 def _rows(path: str, lines: list[str], skipped: int, separator: str) -> list[tuple[int, list[str]]]:
-    """The rows that are not blank, with their line numbers."""
+    """Return the rows that are not blank, with their line numbers."""
     # A quote that is never closed would swallow all that follows it, this line included.
     end = "\0end"
     limit = csv.field_size_limit(2**31 - 1)

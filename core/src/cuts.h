@@ -1,5 +1,5 @@
-// Which part of an image is kept, and at which scale it is decoded. loader/crops.py has the same
-// arithmetic, and a test holds the two together: a seed's boxes must never change.
+// Which part of an image is kept, and at which scale it is decoded. loader/decode/crops.py has
+// the same arithmetic, and a test holds the two together: a seed's boxes must never change.
 
 #ifndef TARFOLD_CUTS_H
 #define TARFOLD_CUTS_H

@@ -1,4 +1,4 @@
-// The arithmetic of a shuffled epoch. loader/order.py explains it.
+// The arithmetic of a shuffled epoch. loader/order/tape.py explains it.
 
 #ifndef TARFOLD_ORDER_H
 #define TARFOLD_ORDER_H

@@ -42,7 +42,7 @@ def counts(ds, name="__label__"):
     return table
 
 
-def test_p20_old_shards_rows_and_folds_stay_as_they_were(add, out):
+def test_old_shards_rows_and_folds_stay_as_they_were(add, out):
     old = add(numbered_records(1000), label="label", id="n")
     files, table = tree(out), old.table()
     del files["manifest.json"]

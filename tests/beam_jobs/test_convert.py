@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 from tarfold.beam_jobs import convert
-from tarfold.convert import local
-from tarfold.convert.claim import claim
-from tarfold.convert.progress import Progress
+from tarfold.convert.job import steps
+from tarfold.convert.job.claim import claim
 from tarfold.loader import Dataset
 from tarfold.shards import DataError, StorageError
+from tarfold.shards.progress import Progress
 
 from support import (
     convert_quietly,
@@ -58,7 +58,7 @@ def listed_files(folder):
     }
 
 
-def test_p2_compression_is_told_from_the_bytes(source, out):
+def test_compression_is_told_from_the_bytes(source, out):
     convert(source, out)
     assert numbers(out) == list(range(150))
     assert [one["compression"] for one in manifest(out)["sources"]] == ["none", "gzip", "zlib"]
@@ -68,12 +68,13 @@ def test_the_function_shows_progress_only_in_a_long_stage(tmp_path, monkeypatch,
     source = write_records(tmp_path / "in", numbered_records(20))
     convert(source, tmp_path / "quick")
     assert capsys.readouterr() == ("", "")
-    monkeypatch.setattr("tarfold.convert.progress._SECONDS_BETWEEN_LINES", -1)
+    monkeypatch.setattr("tarfold.shards.progress._SECONDS_BETWEEN_LINES", 1e-9)
     convert(source, tmp_path / "slow")
     lines = capsys.readouterr().err.splitlines()
     assert (lines[0], lines[-1]) == ("scan: 100%", "write: 100%")
 
 
+@pytest.mark.slow
 def test_converting_twice_gives_the_same_bytes(source, tmp_path):
     records = [
         {"label": n % 10, "image": encode(pixels(seed=n)), "name": f"é{n}"} for n in range(9)
@@ -83,8 +84,9 @@ def test_converting_twice_gives_the_same_bytes(source, tmp_path):
     # Elsewhere, listed backwards, in another process with another hash seed and more workers.
     moved = shutil.copytree(source, tmp_path / "elsewhere/copy")
     code = """
-        from tarfold.beam_jobs import convert, job
-        job.available_cpus = lambda: 5
+        from tarfold.beam_jobs import convert
+        from tarfold.convert.scan import cores
+        cores.available_cpus = lambda: 5
         convert(sys.argv[2:], sys.argv[1], label="label", shard_size="20kB")
     """
     files = sorted(moved.iterdir(), reverse=True)
@@ -92,7 +94,8 @@ def test_converting_twice_gives_the_same_bytes(source, tmp_path):
     assert tree(tmp_path / "first") == tree(tmp_path / "second")
 
 
-def test_p5_many_shards_from_several_workers_hold_every_record(tmp_path, out, processes):
+@pytest.mark.slow
+def test_many_shards_from_several_workers_hold_every_record(tmp_path, out, processes):
     for part in range(6):
         write_records(tmp_path / f"in/{part}", numbered_records(500, 500 * part), "gzip")
     convert(tmp_path / "in", out, label="label", shard_size=20 * 2048 + 100)
@@ -111,18 +114,20 @@ def test_p5_many_shards_from_several_workers_hold_every_record(tmp_path, out, pr
 
 
 @pytest.mark.parametrize("fault", ["no result", "a sample short", "no file"])
-def test_p5_any_shortfall_fails_the_job(source, out, monkeypatch, fault):
-    write = local.write_shard
+def test_any_shortfall_fails_the_job(source, out, monkeypatch, fault):
+    write, commit = steps.write_shard, steps.commit
 
     def faulty(plan, *args, **options):
         if plan.number == 2 and fault == "a sample short":
             plan = replace(plan, sizes=plan.sizes[1:])
-        if plan.number != 2 or fault != "no result":
-            write(plan, *args, **options)
+        receipt = write(plan, *args, **options)
         if plan.number == 2 and fault == "no file":
             (out / plan.tar_path).unlink()
+        return receipt
 
-    monkeypatch.setattr(local, "write_shard", faulty)
+    monkeypatch.setattr(steps, "write_shard", faulty)
+    if fault == "no result":
+        monkeypatch.setattr(steps, "commit", lambda host, receipts: commit(host, [*receipts][1:]))
     with pytest.raises(DataError, match=r"\.tar should have 30 samples, but \d+ were written"):
         convert(source, out)
     assert not out.exists()
@@ -133,12 +138,15 @@ def test_a_folds_shards_are_near_the_size_asked_for(make):
     records = [
         {"raw": b"\xff" * rng.integers(1000, 20_000), "ids": np.arange(300)} for _ in range(600)
     ]
-    sizes = [s.tar.size for s in make(records, folds=2, shard_size="500kB")._reader.manifest.shards]
+    sizes = [
+        s.tar.size
+        for s in make(records, folds=2, shard_size="500kB")._selection.reader.manifest.shards
+    ]
     assert 420_000 < min(sizes) <= max(sizes) < 530_000
-    assert make(records[:4], folds=1, shard_size=1)._view.counts.min() >= 1
+    assert make(records[:4], folds=1, shard_size=1)._selection.view.counts.min() >= 1
 
 
-def test_p3_a_damaged_record_stops_the_job_or_is_recorded_as_lost(tmp_path, out):
+def test_a_damaged_record_stops_the_job_or_is_recorded_as_lost(tmp_path, out):
     records = [{"n": 1000 + n, "x": np.arange(24) + 1000 + n} for n in range(100)]
     data = bytearray(tfrecord_bytes(records))
     size = len(data) // 100
@@ -169,13 +177,13 @@ def test_skip_corrupt_saves_the_rest_of_a_file_with_a_damaged_start_or_a_stray_r
 
 
 def test_a_source_that_changes_after_the_scan_is_noticed(source, out, monkeypatch):
-    plan = local.make_plan
+    plan = steps.make_plan
 
     def meddle(*args):
         write_records(source / "0.tfrecord", numbered_records(50, 7))
         return plan(*args)
 
-    monkeypatch.setattr(local, "make_plan", meddle)
+    monkeypatch.setattr(steps, "make_plan", meddle)
     with pytest.raises(DataError, match=r"of .*0.tfrecord changed while"):
         convert(source, out)
 
@@ -198,10 +206,11 @@ def test_overwrite_replaces_the_dataset_and_nothing_else(source, out):
     assert set(tree(out)) == listed_files(out) | {"notes.txt", "fold-00/mine.tar"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1], ids=["the same plan", "another plan"])
 def test_a_failed_overwrite_leaves_the_old_dataset_whole(source, out, monkeypatch, seed):
     convert(source, out)
-    before, write = tree(out), local.write_shard
+    before, write = tree(out), steps.write_shard
 
     def full_disk(plan, layout, output, **options):
         if plan.number == 4:
@@ -209,7 +218,7 @@ def test_a_failed_overwrite_leaves_the_old_dataset_whole(source, out, monkeypatc
                 full.write(b"x")
         return write(plan, layout, output, **options)
 
-    monkeypatch.setattr(local, "write_shard", full_disk)
+    monkeypatch.setattr(steps, "write_shard", full_disk)
     with pytest.raises(StorageError, match=r"cannot write .*tar: No space left"):
         convert(source, out, seed=seed, overwrite=True)
     assert tree(out).items() >= before.items()
@@ -218,11 +227,12 @@ def test_a_failed_overwrite_leaves_the_old_dataset_whole(source, out, monkeypatc
     assert tree(out) == before
 
 
+@pytest.mark.slow
 def test_what_a_killed_conversion_left_is_no_dataset_and_is_cleaned_up_by_the_next(source, out):
     code = """if True:
         import os, sys
         from tarfold.beam_jobs import convert
-        from tarfold.convert.output import Output
+        from tarfold.convert.write.output import Output
         Output.commit = lambda *args: os.kill(os.getpid(), 9)
         convert(*sys.argv[1:], seed=5)
     """
@@ -252,3 +262,9 @@ def test_converting_leaves_the_callers_logging_as_it_was(source, out):
     before = root.level, list(root.handlers), list(root.filters)
     convert(source, out)
     assert (root.level, root.handlers, root.filters) == before
+
+
+def test_options_may_be_iterators(source, out):
+    convert(source, out, train_only=source.glob("0.*"), label=iter(["label"]))
+    assert Dataset(out).table()["__fold__"].to_pylist().count(-2) == 50
+    assert len(Dataset(out).classes) == 10

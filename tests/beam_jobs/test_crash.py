@@ -12,10 +12,11 @@ import pytest
 
 from tarfold import beam_jobs
 from tarfold.beam_jobs import convert
-from tarfold.convert import local, notes
+from tarfold.convert import checkpoints
+from tarfold.convert.job import steps
 from tarfold.loader import Dataset
 from tarfold.shards import DataError, StorageError, TarfoldError
-from tarfold.shards.places import open_store
+from tarfold.shards.storage.places import open_store
 
 from support import numbered_records, tree, write_records
 
@@ -24,9 +25,9 @@ KILLER = """if True:
     import gc, itertools, json, os, sys, warnings
     from tarfold.beam_jobs.importing import skip_beams_extras
     skip_beams_extras()
-    import tarfold.beam_jobs.local
+    import tarfold.beam_jobs.pipeline
     from tarfold import beam_jobs
-    from tarfold.shards.remote.session import Session
+    from tarfold.shards.storage.remote.session import Session
 
     def deadly(function, is_change=lambda *args: True):
         def call(*args, **options):
@@ -40,13 +41,21 @@ KILLER = """if True:
     warnings.simplefilter("ignore")
     gc.freeze()
     for line in sys.stdin:
-        moment, verb, args, options = json.loads(line)
+        moment, verb, args, options, environment = json.loads(line)
+        os.environ.update(environment)
         changes = itertools.count()
         if not os.fork():
             getattr(beam_jobs, verb)(*args, **options)
             os._exit(0)
         print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
+
+
+@pytest.fixture(scope="module")
+def killer():
+    command = [sys.executable, "-c", KILLER]
+    with subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1) as process:
+        yield process
 
 
 @pytest.fixture
@@ -56,9 +65,10 @@ def source(tmp_path):
     return tmp_path / "in"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["convert", "overwrite", "append", "reshard", "part", "bucket"])
 def test_a_kill_at_any_moment_leaves_a_whole_dataset_or_none_and_a_rerun_finishes(
-    source, tmp_path, cloud, case
+    source, tmp_path, cloud, killer, case
 ):
     convert(
         write_records(tmp_path / "old.tfrec", numbered_records(10, 100)), tmp_path / "old", folds=2
@@ -82,23 +92,23 @@ def test_a_kill_at_any_moment_leaves_a_whole_dataset_or_none_and_a_rerun_finishe
     out, files = fresh("unbroken")
     getattr(beam_jobs, verb)(src, out, **options)
     wanted, seen = files(), set()
-    with subprocess.Popen(
-        [sys.executable, "-c", KILLER], stdin=-1, stdout=-1, text=True, bufsize=1
-    ) as killer:
-        for moment in range(0, 500, {"overwrite": 2, "bucket": 4}.get(case, 3)):
-            out, files = fresh(f"out{moment}")
-            print(json.dumps([moment, verb, [str(src), out], options]), file=killer.stdin)
-            status, left = int(killer.stdout.readline()), files()
-            if status == 0:
-                break
-            assert status == -signal.SIGKILL
-            is_new = left.get("manifest.json") == wanted["manifest.json"]
-            seen.add(is_new)
-            assert left.items() >= (wanted if is_new else before).items()
-            assert is_new or left.get("manifest.json") == before.get("manifest.json")
-            if left != wanted:
-                getattr(beam_jobs, verb)(src, out, **options)
-            assert files() == wanted
+    for moment in range(0, 500, {"overwrite": 2, "bucket": 4}.get(case, 3)):
+        out, files = fresh(f"out{moment}")
+        print(
+            json.dumps([moment, verb, [str(src), out], options, dict(os.environ)]),
+            file=killer.stdin,
+        )
+        status, left = int(killer.stdout.readline()), files()
+        if status == 0:
+            break
+        assert status == -signal.SIGKILL
+        is_new = left.get("manifest.json") == wanted["manifest.json"]
+        seen.add(is_new)
+        assert left.items() >= (wanted if is_new else before).items()
+        assert is_new or left.get("manifest.json") == before.get("manifest.json")
+        if left != wanted:
+            getattr(beam_jobs, verb)(src, out, **options)
+        assert files() == wanted
     assert (status, seen, left) == (0, {False, True}, wanted)
     assert not list(tmp_path.glob("spill/*/*"))
 
@@ -106,7 +116,7 @@ def test_a_kill_at_any_moment_leaves_a_whole_dataset_or_none_and_a_rerun_finishe
 @pytest.fixture
 def calls(monkeypatch):
     """The files scanned and the shards written. The third shard fails until `calls.clear()`."""
-    log, scan, write = ["fail"], local.scan_file, local.write_shard
+    log, scan, write = ["fail"], steps.scan_split, steps.write_shard
 
     def scanning(source, *args, **options):
         log.append(source.name)
@@ -116,11 +126,11 @@ def calls(monkeypatch):
         if plan.number == 2 and "fail" in log:
             raise StorageError("the disk is gone")
         log.append(plan.number)
-        write(plan, *args, **options)
+        return write(plan, *args, **options)
 
-    monkeypatch.setattr("tarfold.beam_jobs.job.available_cpus", lambda: 1)
-    monkeypatch.setattr(local, "scan_file", scanning)
-    monkeypatch.setattr(local, "write_shard", writing)
+    monkeypatch.setattr("tarfold.convert.scan.cores.available_cpus", lambda: 1)
+    monkeypatch.setattr(steps, "scan_split", scanning)
+    monkeypatch.setattr(steps, "write_shard", writing)
     return log
 
 
@@ -174,9 +184,9 @@ def test_a_work_folder_can_neither_run_code_nor_delete_other_files(source, tmp_p
             return os.mkdir, (str(tmp_path / "ran"),)
 
     work = open_store(tmp_path / "out/.tarfold-work")
-    notes.save_note(work, "note", Hostile())
-    with pytest.raises(pickle.UnpicklingError, match="cannot hold"):
-        notes.load_note(work, "note")
+    hostile = pickle.dumps(Hostile())
+    work.write("note", checkpoints._checksum(hostile) + hostile)
+    assert checkpoints.Checkpoints(work).find("note", object) is None
     work.write("journal-0", f"../in/a\n{source}/b\n".encode())
     work.write("scratch", os.fsencode(source))
     convert(source, tmp_path / "out")
@@ -186,9 +196,9 @@ def test_a_work_folder_can_neither_run_code_nor_delete_other_files(source, tmp_p
 
 def test_two_conversions_into_one_bucket_cannot_both_commit(source, cloud, tmp_path, monkeypatch):
     convert(source, tmp_path / "theirs", seed=1)
-    plan = local.make_plan
+    plan = steps.make_plan
     monkeypatch.setattr(
-        local,
+        steps,
         "make_plan",
         lambda *args: cloud.upload("out", tree(tmp_path / "theirs")) and plan(*args),
     )
@@ -198,25 +208,26 @@ def test_two_conversions_into_one_bucket_cannot_both_commit(source, cloud, tmp_p
 
 
 def test_a_worker_that_dies_is_an_error_and_no_hang(source, tmp_path, processes, monkeypatch):
-    begin = local.LocalRun._begin_write
+    plan = steps.plan
 
-    def kill_one(run):
-        for worker in run._workers._all:
+    def kill_them(host, scans):
+        for worker in host.cores._workers._all:
             worker.process.kill()
-        return begin(run)
+        return plan(host, scans)
 
-    monkeypatch.setattr(local.LocalRun, "_begin_write", kill_one)
+    monkeypatch.setattr(steps, "plan", kill_them)
     with pytest.raises(TarfoldError, match=r"worker process \d+ ended by SIGKILL"):
         convert(source, tmp_path / "out")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_ctrl_c_or_a_kill_ends_the_workers_too_and_keeps_the_work(source, cloud, tmp_path, how):
     code = """if True:
         import sys
-        from tarfold.beam_jobs import job
+        from tarfold.convert.scan import cores
         from tarfold.cli.main import main
-        job.worker_count = lambda task: 2
+        cores.worker_count = lambda splits: 2
         sys.exit(main())
     """
     stuck = lambda request: request.method == "PUT" and "fold-01" in request.path  # noqa: E731
@@ -244,3 +255,8 @@ def test_ctrl_c_or_a_kill_ends_the_workers_too_and_keeps_the_work(source, cloud,
     convert(source, tmp_path / "unbroken")
     assert cloud.tree("out") == tree(tmp_path / "unbroken")
     assert not list(tmp_path.glob("w/*"))
+
+
+def test_a_rerun_in_a_folder_that_has_moved_scans_nothing_again(source, stopped, calls, tmp_path):
+    convert(source, stopped.rename(tmp_path / "moved"))
+    assert calls == [2, 3, 4]

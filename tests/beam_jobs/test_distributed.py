@@ -6,16 +6,20 @@ import zipfile
 
 import apache_beam as beam
 import pytest
+from apache_beam.metrics import MetricsFilter
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from tarfold.beam_jobs import Convert, ReadTFRecords, WriteDataset, convert, reshard
 from tarfold.beam_jobs.dataflow import build_wheel
 from tarfold.cli.main import main
-from tarfold.convert.relay import Relay
+from tarfold.convert.checkpoints import code_version
+from tarfold.convert.job import steps
 from tarfold.loader import Dataset
 from tarfold.shards import DataError, StorageError
 
 from support import assert_same, numbered_records, own_features, run_python, tree, write_records
+
+pytestmark = pytest.mark.slow
 
 OPTIONS = {"label": "label", "id": "n", "shard_size": "50kB"}
 DATAFLOW = ["--project=my-project", "--region=us-central1", "--temp_location=gs://bucket/temp"]
@@ -44,20 +48,22 @@ def test_dask_with_two_processes_and_failing_bundles_gives_the_local_bytes(sourc
     (tmp_path / "flaky.py").write_text(
         f"""
 import os
-from tarfold.convert.relay import Relay
+from tarfold.convert.job import steps
 
 def flaky(name, step):
-    def run(relay, *args):
-        yield from step(relay, *args)
+    def run(*args):
+        result = step(*args)
+        result = list(result) if name == "extract" else result
         path = {str(tmp_path)!r} + f"/failed-{{name}}-{{os.getpid()}}"
         if not os.path.exists(path):
             open(path, "w").close()
             raise OSError("the machine went away")
+        return result
     return run
 
 def dask_setup(worker):
-    for name in ("scan", "describe", "map", "plan", "extract", "write", "commit"):
-        setattr(Relay, name, flaky(name, getattr(Relay, name)))
+    for name in ("scan", "describe", "map_split", "plan", "extract", "write", "commit"):
+        setattr(steps, name, flaky(name, getattr(steps, name)))
 """
     )
     code = """
@@ -108,29 +114,34 @@ def test_tables_appends_parts_and_reshards_give_the_local_bytes_too(source, tmp_
 
 
 def test_a_failed_job_is_taken_up_again_without_its_finished_shards(source, tmp_path, monkeypatch):
-    write, written = Relay.write, []
+    write, written = steps.write_shard, []
 
-    def failing(relay, delivery):
+    def failing(shard, *args, **options):
         if len(written) == 4:
             raise StorageError("the bucket is gone")
-        written.extend([delivery[0]] * (delivery[0] >= 0))
-        return write(relay, delivery)
+        written.append(shard.number)
+        return write(shard, *args, **options)
 
-    monkeypatch.setattr(Relay, "write", failing)
+    monkeypatch.setattr(steps, "write_shard", failing)
     with pytest.raises(StorageError, match=r"^the bucket is gone$"):
         convert(source, tmp_path / "out", runner="FnApiRunner", **OPTIONS)
     written.append(-1)
     convert(source, tmp_path / "out", runner="FnApiRunner", **OPTIONS)
+    monkeypatch.undo()
     convert(source, tmp_path / "local", **OPTIONS)
     assert tree(tmp_path / "out") == tree(tmp_path / "local")
     assert sorted(written) == list(range(-1, len(list(tmp_path.glob("out/*/*.tar")))))
 
 
 def test_a_runner_that_loses_records_fails_the_job(source, tmp_path, monkeypatch):
-    extract = Relay.extract
-    monkeypatch.setattr(
-        Relay, "extract", lambda relay, n: ((s, p[n == 1 :]) for s, p in extract(relay, n))
-    )
+    extract = steps.extract
+
+    def losing(host, route):
+        return (
+            (shard, parcel[route.split.number == 1 :]) for shard, parcel in extract(host, route)
+        )
+
+    monkeypatch.setattr(steps, "extract", losing)
     with pytest.raises(DataError, match="did not arrive whole"):
         convert(source, tmp_path / "out", runner="FnApiRunner", **OPTIONS)
     assert not (tmp_path / "out/manifest.json").exists()
@@ -145,6 +156,23 @@ def test_convert_is_a_step_of_a_users_pipeline(source, tmp_path):
     assert (tmp_path / "out.count").read_text() == "200"
     with pytest.raises(DataError, match="already holds a dataset"):
         pipeline() | Convert(source, tmp_path / "out")
+
+
+def test_the_steps_count_records_bytes_and_losses_as_beam_metrics(source, tmp_path):
+    data = bytearray((source / "0").read_bytes())
+    data[20] ^= 1
+    (source / "0").write_bytes(data)
+    p = pipeline()
+    p | Convert(source, tmp_path / "out", skip_corrupt=True, **OPTIONS)
+    counters = p.run().metrics().query(MetricsFilter().with_namespace("tarfold"))["counters"]
+    assert {one.key.metric.name: one.committed for one in counters} == {
+        "records_scanned": 199,
+        "bytes_scanned": sum(path.stat().st_size for path in source.iterdir()),
+        "damaged_spans": 1,
+        "records_lost": 1,
+        "samples_written": 199,
+        "bytes_written": sum(path.stat().st_size for path in tmp_path.glob("out/*/*.tar")),
+    }
 
 
 def test_a_user_reads_filters_and_writes_and_the_order_does_not_matter(source, tmp_path):
@@ -244,18 +272,16 @@ def test_the_shipped_wheel_installs_and_converts_by_itself(source, tmp_path):
         sys.meta_path[:] = [one for one in sys.meta_path if "editable" not in repr(one).lower()]
         from tarfold.beam_jobs.importing import skip_beams_extras
         skip_beams_extras()
-        from tarfold.beam_jobs import convert, distributed
-        from tarfold.convert import notes
+        from tarfold.beam_jobs import convert, pipeline
+        from tarfold.convert.checkpoints import code_version
         convert(*sys.argv[1:], runner="FnApiRunner")
-        print(distributed.__file__, notes._code_version())
+        print(pipeline.__file__, code_version())
     """
     said = run_python(
         code, source, tmp_path / "out", env={"PYTHONPATH": str(tmp_path / "site")}, cwd=tmp_path
     )
-    from tarfold.convert import notes
-
     assert said.split() == [
-        str(tmp_path / "site/tarfold/beam_jobs/distributed.py"),
-        str(notes._code_version()),
+        str(tmp_path / "site/tarfold/beam_jobs/pipeline.py"),
+        str(code_version()),
     ]
     assert len(Dataset(tmp_path / "out")) == 200

@@ -8,7 +8,7 @@ import pytest
 
 from tarfold.beam_jobs import convert, reshard
 from tarfold.cli.main import main
-from tarfold.convert import plan
+from tarfold.convert.plan import planner
 from tarfold.loader import Dataset, Loader
 from tarfold.shards import DataError, UsageError
 
@@ -76,6 +76,7 @@ def test_resharding_the_parts_is_resharding_the_whole(made, tmp_path):
         reshard(made / "1", tmp_path / "c")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["dataset", "tars", "map"])
 def test_any_source_can_be_written_in_parts(made, tmp_path, kind):
     source = made / "w" if kind != "tars" else f"{made}/w/fold-*/*.tar"
@@ -84,7 +85,10 @@ def test_any_source_can_be_written_in_parts(made, tmp_path, kind):
         for part in (None, "1/2", "2/2"):
             reshard(source, tmp_path / (part or "w")[0], part=part, **options)
     joined = Dataset([tmp_path / "1", tmp_path / "2"])
-    assert joined._reader.fingerprint == Dataset(tmp_path / "w")._reader.fingerprint
+    assert (
+        joined._selection.reader.fingerprint
+        == Dataset(tmp_path / "w")._selection.reader.fingerprint
+    )
 
 
 @pytest.mark.parametrize("part", ["0/3", "4/3", "2", "a/b"])
@@ -98,6 +102,7 @@ def test_more_parts_than_shards_are_refused(made, tmp_path):
         convert(made / "in", tmp_path / "out", part="1/6")
 
 
+@pytest.mark.slow
 def test_under_a_quota_the_whole_is_refused_at_once_and_each_part_fits(tmp_path):
     rng = np.random.default_rng(0)
     for file in range(3):
@@ -135,11 +140,11 @@ def test_under_a_quota_the_whole_is_refused_at_once_and_each_part_fits(tmp_path)
 
 def test_the_planner_refuses_what_is_past_its_limit(made, tmp_path, monkeypatch):
     with pytest.raises(DataError, match="100,000,001 records are past the planner's limit"):
-        plan.require_plannable(100_000_001)
-    monkeypatch.setattr(plan, "available_memory", lambda: 10**9)
+        planner.require_plannable(100_000_001)
+    monkeypatch.setattr(planner, "available_memory", lambda: 10**9)
     with pytest.raises(DataError, match="planning 10,000,000 records takes up to 7 GB"):
-        plan.require_plannable(10**7)
-    monkeypatch.setattr(plan, "MAX_RECORDS", 179)
+        planner.require_plannable(10**7)
+    monkeypatch.setattr(planner, "MAX_RECORDS", 179)
     with pytest.raises(DataError, match="180 records are past"):
         convert(made / "in", tmp_path / "out")
 
@@ -149,7 +154,7 @@ def test_datasets_that_agree_join_fold_by_fold(make):
     second = make(
         [{"n": n, "label": n % 3, "x": np.arange(30)} for n in range(20, 50)], label="label"
     )
-    urls = [ds._reader.store.url("") for ds in (first, second)]
+    urls = [ds._selection.reader.store.url("") for ds in (first, second)]
     ds = Dataset(urls)
     assert (len(ds), ds.classes, ds.features["x"].length) == (50, [0, 1, 2], (20, 30))
     for fold in range(5):
@@ -185,4 +190,4 @@ def test_datasets_that_differ_are_refused_with_the_difference(make, change, opti
         make([r | change for r in records], label="label", **options),
     )
     with pytest.raises(DataError, match=f"cannot join .*{message}\n  found: .*\n.*reshard"):
-        Dataset([ds._reader.store.url("") for ds in pair])
+        Dataset([ds._selection.reader.store.url("") for ds in pair])

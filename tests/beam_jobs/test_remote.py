@@ -8,10 +8,11 @@ import pytest
 
 from tarfold.beam_jobs import convert, reshard
 from tarfold.cli.main import main
-from tarfold.convert import local, read_tfrecords
-from tarfold.convert.sources import find_sources
+from tarfold.convert import read_tfrecords
+from tarfold.convert.sources.discover import find_sources
 from tarfold.loader import Dataset
 from tarfold.shards import DataError, StorageError, UsageError
+from tarfold.shards.workers import Workers
 
 from support import (
     convert_quietly,
@@ -23,6 +24,8 @@ from support import (
     write_records,
 )
 from support.cloud import TRANSIENT
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -41,7 +44,7 @@ def source(tmp_path):
 def test_bucket_to_bucket_through_faults_gives_the_local_bytes(
     cloud, source, tmp_path, monkeypatch, scheme
 ):
-    monkeypatch.setattr("tarfold.shards.remote.session.STALL", 0.5)
+    monkeypatch.setattr("tarfold.shards.storage.remote.session.STALL", 0.5)
     url = cloud.upload("in", tree(source)).replace("gs:", f"{scheme}:")
     rng, kinds = random.Random(0), itertools.cycle(TRANSIENT)
     cloud.fault = lambda request: next(kinds) if rng.random() < 0.25 else None
@@ -143,12 +146,12 @@ def test_one_file_scanned_by_several_processes_gives_the_same_bytes(
     options = {"label": "label", "id": "n", "skip_corrupt": True}
     said = convert_quietly(tmp_path / "in", tmp_path / "one", **options)
     request.getfixturevalue("processes")
-    pieces, call = [], local.Workers.call
+    pieces, call = [], Workers.call
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(local.Workers, "call", lambda *a, **k: pieces.append(a[1]) or call(*a, **k))
+        patch.setattr(Workers, "call", lambda *a, **k: pieces.append(a[1]) or call(*a, **k))
         assert convert_quietly(tmp_path / "in", tmp_path / "two", **options) == said
     assert tree(tmp_path / "one") == tree(tmp_path / "two")
-    assert sum(getattr(one, "__name__", "") == "_scan_piece" for one in pieces) >= 4
+    assert sum(one.func.__name__ == "_scan" for one in pieces) >= 4
 
 
 def test_the_first_error_of_a_split_file_is_the_one_told(tmp_path, processes):

@@ -30,6 +30,7 @@ def run(capsys, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_convert_prints_the_folds_and_python_that_loads_them(tmp_path, monkeypatch):
     records = [
         {"kind": ["cat", "dog", "dog"][n % 3], "image": encode(pixels(8 + n, 8), "JPEG")}
@@ -130,6 +131,7 @@ def test_inspect_describes_a_dataset_as_json(run, numbered):
     assert found["folds"] == [{"samples": 200, "class_counts": [20] * 10}] * 5
 
 
+@pytest.mark.slow
 def test_the_suggested_command_survives_a_shell_whatever_the_names(run):
     label, raw = "-it's $(touch hacked) label", "a=b; `touch hacked`"
     records = [{label: n % 2, raw: np.float32([n, 0.1]).tobytes(), "\x1b[2J": 1} for n in range(40)]
@@ -216,6 +218,7 @@ def test_inspect_needs_no_beam_and_convert_says_what_to_install(tmp_path):
     assert output.endswith("pip install '.[convert]' in a checkout of tarfold\nstatus 1\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("absent", "place"), [([], r"on XLA \(CPU\)"), (["torch_xla"], "torch_xla is not available")]
 )

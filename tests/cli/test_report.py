@@ -72,6 +72,7 @@ def test_the_page_is_self_contained_and_users_text_stays_text(hostile, tmp_path)
     assert "A view of 8 samples" in notebook.text
 
 
+@pytest.mark.slow
 def test_chromium_draws_the_chart_and_the_thumbnails(hostile, tmp_path):
     browser = shutil.which("chromium") or shutil.which("chromium-browser")
     if not browser:

@@ -16,7 +16,7 @@ def test_a_whole_dataset_passes_on_disk_and_in_a_bucket(numbered, cloud, make, c
     places = [
         numbered,
         cloud.upload("data", tree(numbered)),
-        *(ds._reader.store.url("") for ds in others),
+        *(ds._selection.reader.store.url("") for ds in others),
     ]
     assert [main(["verify", str(place)]) for place in places] == [0] * 5
     assert capsys.readouterr().out.count("is whole: 1,000 samples in 15 shards") == 2

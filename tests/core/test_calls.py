@@ -11,8 +11,8 @@ import pytest
 
 from tarfold import core
 from tarfold.core.checksum import crc32c
-from tarfold.loader.framing import Cut, Extent
-from tarfold.loader.members import MEMBER
+from tarfold.loader.decode.crops import Cut, Extent
+from tarfold.loader.fetch.members import MEMBER
 
 from support import encode, pixels
 

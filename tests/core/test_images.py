@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tarfold.core.checksum import crc32c
-from tarfold.loader.framing import SCALES, Cut, Extent
-from tarfold.loader.members import MEMBER
-from tarfold.loader.resize import resize
+from tarfold.loader.decode.crops import SCALES, Cut, Extent
+from tarfold.loader.decode.pixels import resize
+from tarfold.loader.fetch.members import MEMBER
 
 from support import assert_same, encode, pillow_pixels, pixels
 

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tarfold.core.checksum import crc32c
-from tarfold.loader.members import MEMBER, NOWHERE, Members, Sources
-from tarfold.shards.runs import edges_of
+from tarfold.loader.fetch.members import MEMBER, NOWHERE, Members, Sources
+from tarfold.shards.arrays import edges_of
 
 from support import assert_same
 

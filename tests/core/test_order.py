@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tarfold.loader import CenterCrop, RandomCrop
-from tarfold.loader.framing import Cut, Extent, Framing, Seeds
-from tarfold.loader.order import Tape
-from tarfold.loader.ragged import take_rows
+from tarfold.loader.decode.crops import Cut, Extent, Framing, Seeds
+from tarfold.loader.fetch.ragged import take_rows
+from tarfold.loader.order.tape import Tape
 from tarfold.shards.hashing import permute
 
 from support import assert_same

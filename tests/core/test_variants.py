@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from tarfold.core.checksum import crc32c, crc32c_each
-from tarfold.loader.framing import Cut, Extent
-from tarfold.loader.resize import resize
+from tarfold.loader.decode.crops import Cut, Extent
+from tarfold.loader.decode.pixels import resize
 
 HERE = Path(__file__).parent
 SOURCE = HERE.parent.parent / "core/src"

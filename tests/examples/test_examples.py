@@ -11,10 +11,13 @@ from pathlib import Path
 
 import nbformat
 import numpy as np
+import pytest
 import torch
 
 from support import assert_same, encode, make_dataset, run_python, tfrecord_bytes
 from support.notebook import run_notebook
+
+pytestmark = pytest.mark.slow
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -8,9 +8,10 @@ import torch
 import webdataset as wds
 
 from tarfold import core
-from tarfold.loader import Dataset, Loader, fetch
+from tarfold.loader import Dataset, Loader
+from tarfold.loader.fetch import reader
 from tarfold.shards import UsageError
-from tarfold.shards.storage import LocalStore
+from tarfold.shards.storage.local import LocalStore
 
 from support import assert_same, convert_quietly, numbered_records, run_python, write_records
 
@@ -132,13 +133,13 @@ def test_the_ranks_together_read_each_byte_about_once_in_long_runs(ds, reads):
 
 def test_short_ranges_and_a_small_index_cache_change_no_batch(numbered, ds, reads, monkeypatch):
     expected = list(Loader(ds, 2, shuffle=True))
-    monkeypatch.setattr(fetch, "_RANGE_BYTES", 10_000)
-    monkeypatch.setattr(fetch, "_INDEX_SHARE", 0)
+    monkeypatch.setattr(reader, "_RANGE_BYTES", 10_000)
+    monkeypatch.setattr(reader, "_INDEX_SHARE", 0)
     reads.clear()
     fresh = Dataset(numbered)
     assert_same(list(Loader(fresh, 2, shuffle=True)), expected)
     assert max(size for _, size in reads) < 12_000
-    assert len(fresh._reader._indexes) < len(fresh._reader.manifest.shards) / 2
+    assert len(fresh._selection.reader._indexes) < len(fresh._selection.reader.manifest.shards) / 2
 
 
 def test_a_dataset_works_in_torchs_dataloader(ds):
@@ -184,6 +185,7 @@ def test_webdataset_samples_are_those_of_the_stock_reader(ds, numbered):
     assert [part.shape for part in batch] == [(8, 24), (8,), (8,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("persistent", [False, True])
 def test_webloader_workers_share_a_rank_evenly_and_follow_set_epoch(ds, persistent):
     def two_epochs(rank):

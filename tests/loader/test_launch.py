@@ -10,10 +10,12 @@ import pytest
 import torch
 
 from tarfold.loader import Dataset, Loader
-from tarfold.loader.ranks import ranks_on_this_host
+from tarfold.loader.order.ranks import ranks_on_this_host
 
 from support import encode, make_dataset, pixels, run_python, tree
 from support.notebook import run_notebook
+
+pytestmark = pytest.mark.slow
 
 TRAINER = """
 import os, sys, torch
@@ -71,7 +73,7 @@ def test_slurms_tasks_share_the_data_but_its_batch_script_takes_all(numbered, mo
 
 
 def test_xla_processes_with_no_process_group_each_get_their_share(numbered):
-    """P25. The CPU device starts one process, so the runtime's answers are given here."""
+    """The CPU device starts one process, so the runtime's answers are given here."""
     said = run_python(
         """
         import torch_xla, torch_xla.runtime as xr
@@ -131,7 +133,7 @@ def test_a_notebook_that_has_read_the_data_launches_by_fork(numbered, cloud, tmp
 
 
 def test_under_spmd_every_tensor_is_sharded_on_its_batch_axis(tmp_path):
-    """P26. The second host is simulated."""
+    """The second host is simulated."""
     records = [{"image": encode(pixels(4, 6, seed=n)), "x": [n, 1], "n": n % 2} for n in range(128)]
     make_dataset(tmp_path, [one | {"name": "text"} for one in records], label="n")
     said = run_python(

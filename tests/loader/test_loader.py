@@ -42,6 +42,7 @@ def all_keys(ranks):
     return [key for batches in ranks for key in keys(batches)]
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     st.integers(1, 400),
@@ -63,26 +64,26 @@ def test_real_shards_give_each_sample_once_with_its_own_values(count, size, batc
         assert torch.equal(one["__label__"], one["n"] % 10)
 
 
-def test_p6_uneven_shards_give_every_rank_the_same_steps(make, monkeypatch):
+def test_uneven_shards_give_every_rank_the_same_steps(make, monkeypatch):
     edges = np.cumsum([0, 400, 300, 200, 70, 30])
     cuts = [(0, np.arange(start, stop)) for start, stop in pairwise(edges)]
-    monkeypatch.setattr("tarfold.convert.plan.cut_shards", lambda *_: cuts)
+    monkeypatch.setattr("tarfold.convert.plan.planner.cut_shards", lambda *_: cuts)
     ds = make(numbered_records(1000), folds=1)
-    assert ds._view.counts.tolist() == [400, 300, 200, 70, 30]
+    assert ds._selection.view.counts.tolist() == [400, 300, 200, 70, 30]
     ranks = per_rank(ds, 4, 16, shuffle=True)
     assert [len(batches) for batches in ranks] == [15] * 4
     assert len(set(all_keys(ranks))) == 960
 
 
-def test_p7_one_shard_serves_eight_ranks(make):
+def test_one_shard_serves_eight_ranks(make):
     ds = make(numbered_records(100), folds=1)
-    assert len(ds._view.counts) == 1
+    assert len(ds._selection.view.counts) == 1
     ranks = per_rank(ds, 8, 4, shuffle=True, threads=2)
     assert [len(batches) for batches in ranks] == [3] * 8
     assert len(set(all_keys(ranks))) == 96
 
 
-def test_p8_threads_change_neither_the_length_nor_the_batches(ds):
+def test_threads_change_neither_the_length_nor_the_batches(ds):
     train = ds.split(0)[0]
     runs = [per_rank(train, 2, 20, shuffle=True, threads=threads) for threads in (0, 1, 4)]
     assert [len(batches) for batches in runs[0]] == [20, 20]
@@ -91,7 +92,7 @@ def test_p8_threads_change_neither_the_length_nor_the_batches(ds):
     assert_same(runs[2], runs[0])
 
 
-def test_p9_masked_accuracy_equals_that_of_one_process(ds):
+def test_masked_accuracy_equals_that_of_one_process(ds):
     def accuracy(batches):
         right = [((b["n"] % 3 == b["__label__"] % 3) & b["__mask__"]).sum() for b in batches]
         return sum(right) / sum(batch["__mask__"].sum() for batch in batches)
@@ -106,7 +107,7 @@ def test_p9_masked_accuracy_equals_that_of_one_process(ds):
 
 
 @pytest.mark.parametrize("persistent", [False, True])
-def test_p11_order_and_random_numbers_change_with_the_epoch_and_follow_the_seed(ds, persistent):
+def test_order_and_random_numbers_change_with_the_epoch_and_follow_the_seed(ds, persistent):
     def three_epochs(seed):
         def draw(sample, rng):
             return {"draw": rng.integers(2**62)}
@@ -125,7 +126,7 @@ def test_p11_order_and_random_numbers_change_with_the_epoch_and_follow_the_seed(
     assert not set(draws) & set(other_draws)
 
 
-def test_p12_sorted_records_arrive_well_mixed(make):
+def test_sorted_records_arrive_well_mixed(make):
     ds = make([{"label": n // 1000, "n": n} for n in range(10_000)], label="label")
     for fold in range(5):
         assert np.bincount(ds.folds([fold]).table()["label"]).tolist() == [200] * 10
@@ -202,7 +203,7 @@ def own_threads():
 
 
 @pytest.mark.parametrize("persistent", [False, True])
-def test_p29_breaking_out_leaves_no_thread_or_file_behind(ds, persistent):
+def test_breaking_out_leaves_no_thread_or_file_behind(ds, persistent):
     gc.collect()
     loader, counts = Loader(ds, 10, shuffle=True, threads=2, persistent=persistent), []
     for _ in range(20):
@@ -223,8 +224,9 @@ def test_dropping_a_persistent_loader_stops_its_threads(ds):
     assert not own_threads()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [0, 2])
-def test_p29_a_script_that_takes_one_batch_exits(numbered, threads):
+def test_a_script_that_takes_one_batch_exits(numbered, threads):
     # The alarm is a watchdog against a hang at exit; starting Python is not part of it.
     output = run_python(
         """
@@ -305,7 +307,8 @@ def test_wrong_options_are_explained(ds, options, message):
         len(Loader(ds, **{"batch_size": 8, **options}))
 
 
-def test_p27_the_loader_needs_no_torch_xla_and_the_adapter_says_what_to_install(numbered):
+@pytest.mark.slow
+def test_the_loader_needs_no_torch_xla_and_the_adapter_says_what_to_install(numbered):
     output = run_python(
         """
         import json
@@ -326,7 +329,7 @@ def test_p27_the_loader_needs_no_torch_xla_and_the_adapter_says_what_to_install(
     assert "pip install '.[xla]'" in message
 
 
-def test_p10_a_subset_needs_no_new_shards_and_keeps_ranks_in_step(make):
+def test_a_subset_needs_no_new_shards_and_keeps_ranks_in_step(make):
     ds = make([{"n": n, "y": int(n % 10 < 3)} for n in range(1000)], label="y")
     ones = ds.select(ds.table()["__label__"].to_numpy() == 1)
     ranks = per_rank(ones, 2, 10, shuffle=True)

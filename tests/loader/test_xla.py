@@ -3,8 +3,11 @@
 import json
 
 import numpy as np
+import pytest
 
 from support import encode, make_dataset, pixels, run_python
+
+pytestmark = pytest.mark.slow
 
 IMPORTS = """
         import json

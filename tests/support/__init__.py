@@ -17,10 +17,11 @@ import pytest
 from PIL import Image
 
 from tarfold.beam_jobs import convert
-from tarfold.convert.protos import SequenceExample
-from tarfold.convert.tfrecord import frame
+from tarfold.convert.sources.tfrecord.example import SequenceExample
+from tarfold.convert.sources.tfrecord.framing import frame
 from tarfold.loader import Dataset
-from tarfold.loader.table import source_order
+from tarfold.loader.dataset import selection_of
+from tarfold.loader.fetch.table import source_order
 
 
 @dataclass
@@ -90,7 +91,7 @@ def make_dataset(folder, records, decode=True, **options):
 
 def in_source_order(ds):
     """A view in the order of the files and their records."""
-    return ds.select(source_order(ds._reader, ds._view))
+    return ds.select(source_order(selection_of(ds).reader, selection_of(ds).view))
 
 
 def own_features(sample):

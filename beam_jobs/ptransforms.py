@@ -1,0 +1,141 @@
+"""PTransforms for a user's own pipeline."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import apache_beam as beam
+
+from tarfold.beam_jobs.dataflow import is_dataflow, prepare_dataflow
+from tarfold.beam_jobs.pipeline import SharedHost, cleaned_up, from_files, from_records
+from tarfold.convert.job.claim import admit, output_place
+from tarfold.convert.job.hosts import ManyMachines
+from tarfold.convert.job.prepare import prepare
+from tarfold.convert.options import Trait, checked, require_known
+from tarfold.convert.read import interpreted
+from tarfold.convert.scan.copying import MapFunction
+from tarfold.convert.scan.scanner import scan_file, schema_of
+from tarfold.convert.schema.infer import ScanOptions
+from tarfold.convert.schema.interpret import Interpreter
+from tarfold.convert.schema.specs import parse_specs
+from tarfold.convert.sources.discover import find_sources
+from tarfold.convert.sources.protocol import Split
+from tarfold.convert.write.output import Output
+from tarfold.shards.errors import UsageError
+from tarfold.shards.storage.places import Path, resolved
+
+_LOG = logging.getLogger("tarfold")
+
+
+class ReadTFRecords(beam.PTransform):  # type: ignore[misc]
+    """Reads TFRecords as the dicts that `read_tfrecords` gives, with no feature dictionary.
+
+    >>> pipeline | ReadTFRecords("gs://bucket/*.tfrec") | beam.Filter(lambda r: r["age"] >= 18)
+
+    It reads the files twice, since only all records together tell a feature's type.
+    """
+
+    def __init__(self, src: Path | Sequence[Path], *, features: Mapping[str, str] | None = None):
+        super().__init__()
+        self._src, self._options = src, ScanOptions(parse_specs(features))
+
+    def expand(self, begin: Any) -> Any:
+        sources = find_sources(self._src)
+        for warning in sources.warnings:
+            _LOG.warning("%s", warning)
+        _prepare_runner(begin.pipeline, [split.path for split in sources.files])
+        splits = [replace(split, number=number) for number, split in enumerate(sources.files)]
+        return (
+            begin
+            | "Splits" >> beam.Create(splits)
+            | "Scan" >> beam.Map(_sum_up, self._options)
+            | "GatherScans" >> beam.GroupByKey()
+            | "Describe" >> beam.FlatMap(_describe, self._options)
+            | "Spread" >> beam.GroupByKey()
+            | "Read" >> beam.FlatMap(_read)
+        )
+
+
+class WriteDataset(beam.PTransform):  # type: ignore[misc]
+    """Writes a PCollection of dicts as a dataset, with the options of `convert`.
+
+    >>> records | WriteDataset("gs://bucket/shards", label="target", id="name")
+
+    The same dicts give the same dataset, in whatever order they come. The result is a PCollection
+    of one element, the dataset's place, which appears once the dataset is whole.
+    """
+
+    def __init__(self, out: Path, **options: Any) -> None:
+        super().__init__()
+        require_known("WriteDataset", options, without=Trait.RUNNING)
+        if options.get("train_only") or options.get("skip_corrupt"):
+            raise UsageError("train_only and skip_corrupt are for files: use Convert")
+        self._out, self._options = out, options
+
+    def expand(self, records: Any) -> Any:
+        host, _ = _start(records.pipeline, None, self._out, self._options, None)
+        return cleaned_up(from_records(records, host), host)
+
+
+class Convert(beam.PTransform):  # type: ignore[misc]
+    """Runs `convert` as a step of a pipeline. Its result is that of `WriteDataset`.
+
+    >>> pipeline | Convert("gs://bucket/*.tfrec", "gs://bucket/shards", label="target")
+    """
+
+    def __init__(
+        self,
+        src: Path | Sequence[Path],
+        out: Path,
+        *,
+        map: MapFunction | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        require_known("Convert", options, without=Trait.RUNNING)
+        self._src, self._out, self._map, self._options = src, out, map, options
+
+    def expand(self, begin: Any) -> Any:
+        host, splits = _start(begin.pipeline, self._src, self._out, self._options, self._map)
+        return cleaned_up(from_files(begin, host, splits), host)
+
+
+def _start(
+    pipeline: Any,
+    src: Path | Sequence[Path] | None,
+    out: Path,
+    options: Any,
+    function: MapFunction | None,
+) -> tuple[SharedHost, int]:
+    """Prepare the output, and return the job's host and its number of splits."""
+    root = resolved(output_place(out))
+    output = Output.at(root)
+    task = prepare("convert", src, root, checked(options), function is not None)
+    _prepare_runner(pipeline, [root, *(split.path for split in task.splits)])
+    admit(output, task, _LOG.warning)
+    return SharedHost(ManyMachines(task, output, function)), len(task.splits)
+
+
+def _prepare_runner(pipeline: Any, places: Sequence[str]) -> None:
+    if is_dataflow(type(pipeline.runner).__name__):
+        prepare_dataflow(pipeline.options, places)
+
+
+def _sum_up(split: Split, options: ScanOptions) -> tuple[int, Any]:
+    scan = scan_file(split, options)
+    return 0, replace(scan, rows=scan.rows[:0])  # only a plan needs the rows
+
+
+def _describe(group: tuple[int, Iterable[Any]], options: ScanOptions) -> Iterator[tuple[int, Any]]:
+    by_number = {scan.split.number: scan for scan in group[1]}
+    ordered = [by_number[number] for number in sorted(by_number)]
+    schema = schema_of(ordered, [scan.split for scan in ordered], options)
+    for warning in schema.warnings:
+        _LOG.warning("%s", warning)
+    interpreter = Interpreter(schema.features, options.specs)
+    yield from enumerate((replace(scan, stats={}), interpreter) for scan in ordered)
+
+
+def _read(group: tuple[int, Iterable[Any]]) -> Iterator[Any]:
+    yield from interpreted(*next(iter(group[1])))

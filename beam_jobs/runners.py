@@ -1,0 +1,171 @@
+"""Running a conversion: on this machine's cores, or on a Beam runner."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from tarfold.beam_jobs.dataflow import check_dataflow, is_dataflow, prepare_dataflow
+from tarfold.beam_jobs.importing import quiet_beam
+from tarfold.convert.job.claim import admit, claim, output_place, refuse_to_replace
+from tarfold.convert.job.hosts import ManyMachines, OneMachine
+from tarfold.convert.job.prepare import prepare
+from tarfold.convert.job.space import check_room
+from tarfold.convert.options import Options, checked
+from tarfold.convert.scan.copying import MapFunction
+from tarfold.convert.sources.discover import as_paths
+from tarfold.convert.task import Task
+from tarfold.shards.errors import TarfoldError, UsageError, needs_extra
+from tarfold.shards.format.manifest import Manifest, read_manifest
+from tarfold.shards.progress import Progress
+from tarfold.shards.storage.places import Path, resolved
+
+#: Beam's own DirectRunner would download Prism, and hold all records in memory.
+_LOCAL = ("", "local", "direct", "directrunner")
+#: Beam does not know it by its short name.
+_DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"
+
+
+def run_conversion(
+    verb: str,
+    src: Path | Sequence[Path],
+    out: Path,
+    given: Mapping[str, Any],
+    progress: Progress,
+    function: MapFunction | None = None,
+) -> Manifest | None:
+    """Convert or reshard, from start to end. Returns None if the job was only to be built."""
+    root, chosen = output_place(out), checked(given)
+    asked, beam_options = Options(**chosen), None
+    if asked.runner.lower() not in _LOCAL:
+        # Other machines have other working folders.
+        root, src = resolved(root), [resolved(path) for path in as_paths(src)]
+        beam_options = _pipeline_options(asked.runner, asked.beam_options, [root, *src])
+    elif asked.beam_options:
+        raise UsageError(f"{asked.beam_options[0]} is for a Beam runner", fix="--runner NAME")
+    # An append reads the manifest, so it must hold the folder from before that.
+    with claim(root, asked.work_dir, progress) as output:
+        finished = None if asked.overwrite else output.committed_by()
+        if not (finished or asked.overwrite or asked.append):
+            refuse_to_replace(output)
+        task = prepare(verb, src, root, chosen, function is not None)
+        if finished != task.identity:
+            admit(output, task, progress.warn)
+            if beam_options is None:
+                with closing(OneMachine(task, output, function, progress)) as host:
+                    _run_here(host)
+            elif not _run_elsewhere(
+                ManyMachines(task, output, function), task, progress, beam_options
+            ):
+                return None
+            if output.committed_by() != task.identity:
+                raise TarfoldError("the job ended with no dataset", fix="see the runner's logs")
+        output.clean_up()
+        return read_manifest(output.store)
+
+
+def _run_here(host: OneMachine) -> None:
+    host.take_over()
+    for warning in check_room(host.task, host.output, host.cores.count):
+        host.cores.progress.warn(warning)
+    # Beam takes over a second to import, so mistakes in the command are reported before that.
+    with needs_extra("convert"), quiet_beam():
+        import apache_beam as beam
+        from apache_beam.options.pipeline_options import PipelineOptions
+
+        from tarfold.beam_jobs.pipeline import SharedHost, from_files
+
+        # "in_memory" runs the workers as threads, like "multi_threading", but opens no gRPC ports.
+        flags = PipelineOptions(
+            ["--runner=FnApiRunner", "--direct_running_mode=in_memory", "--no_auth"],
+            direct_num_workers=host.cores.threads,
+            pipeline_type_check=False,
+        )
+        pipeline = beam.Pipeline(options=flags)
+        from_files(pipeline, SharedHost(host), len(host.task.splits))
+        pipeline.run().wait_until_finish()
+    if host.error:
+        raise host.error
+
+
+def _pipeline_options(runner: str, flags: Sequence[str], places: Sequence[str]) -> Any:
+    with needs_extra("convert"), quiet_beam():
+        from apache_beam.options.pipeline_options import PipelineOptions
+        from apache_beam.runners.runner import create_runner
+
+        try:
+            name = _DASK if runner.lower() in ("dask", "daskrunner") else runner
+            options = PipelineOptions([*flags], runner=name)
+            if is_dataflow(runner):
+                check_dataflow(options, places)
+            create_runner(name)
+            options.get_all_options()
+        except (ImportError, ValueError, SystemExit) as error:
+            if isinstance(error, TarfoldError):
+                raise
+            reason = "its options are wrong" if isinstance(error, SystemExit) else error
+            raise UsageError(
+                f"cannot use the runner {runner}: {str(reason).partition('. Valid')[0]}",
+                fix="DataflowRunner; DaskRunner, with apache-beam[dask]; or no --runner",
+            ) from None
+    return options
+
+
+def _run_elsewhere(host: ManyMachines, task: Task, progress: Progress, options: Any) -> bool:
+    """Send the job to a runner, and wait for it. Returns whether it ran."""
+    import apache_beam as beam
+
+    from tarfold.beam_jobs.pipeline import LEAST_SEEDS, SharedHost, cleaned_up, from_files
+
+    known, shared = options.get_all_options(), SharedHost(host)
+    known["runner"] = known["runner"].rpartition(".")[2]
+    if is_dataflow(known["runner"]):
+        prepare_dataflow(options, [split.path for split in task.splits])
+    if "npartitions" in known and not (known["npartitions"] or known["partition_size"]):
+        from apache_beam.runners.dask.dask_runner import DaskOptions
+
+        # Its default would put up to 128 files in one partition, and so on one core.
+        options.view_as(DaskOptions).npartitions = max(len(task.splits), LEAST_SEEDS)
+    is_template = bool(known.get("template_location"))
+    try:
+        with quiet_beam():
+            pipeline = beam.Pipeline(options=options)
+            committed = from_files(pipeline, shared, len(task.splits))
+            if is_template:
+                cleaned_up(committed, shared)
+            result = pipeline.run()
+            if is_template or known.get("dry_run"):
+                if not is_template:
+                    host.output.clean_up()
+                return False
+            _wait(result, known, progress)
+    except Exception as error:
+        if cause := host.error:
+            raise cause from None
+        last = str(error).strip().splitlines()[-1:] or [type(error).__name__]
+        raise TarfoldError(
+            f"the job failed on {known['runner']}: {last[0]}", fix="see the runner's logs"
+        ) from error
+    if host.output.committed_by() == task.identity:
+        for warning in host.outline.warnings:
+            progress.warn(warning)
+    elif cause := host.error:
+        raise cause
+    return True
+
+
+def _wait(result: Any, known: Mapping[str, Any], progress: Progress) -> None:
+    if is_dataflow(known["runner"]):
+        progress.note(
+            "the job is at https://console.cloud.google.com/dataflow/jobs/"
+            f"{known['region']}/{result.job_id()}?project={known['project']}"
+        )
+    else:
+        progress.note(f"running on {known['runner']}")
+    try:
+        result.wait_until_finish()
+    except KeyboardInterrupt:
+        result.cancel()  # or it would go on writing, and costing money, with nobody watching
+        raise
+    finally:
+        if client := getattr(result, "client", None):  # DaskRunner leaves its cluster running
+            client.close()

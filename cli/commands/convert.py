@@ -1,0 +1,26 @@
+"""`tarfold convert` and `tarfold reshard`."""
+
+import argparse
+import atexit
+import gc
+from contextlib import closing
+
+from tarfold.cli.render.progress import console_progress
+from tarfold.cli.render.summary import summary
+from tarfold.convert.options import keywords_of
+from tarfold.shards.errors import needs_extra
+
+with needs_extra("convert"):
+    from tarfold.beam_jobs.importing import skip_beams_extras
+    from tarfold.beam_jobs.runners import run_conversion
+
+
+def run(args: argparse.Namespace) -> None:
+    """Convert, and print a summary of the dataset."""
+    given = keywords_of(vars(args))
+    if args.runner is None:
+        skip_beams_extras()
+    atexit.register(gc.freeze)  # collecting Beam's modules would delay the exit
+    with closing(console_progress()) as progress:
+        manifest = run_conversion(args.command, args.sources, args.output, given, progress)
+    print(summary(manifest, args.output) if manifest else "The job was built, and not run.")

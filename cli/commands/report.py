@@ -1,0 +1,61 @@
+"""`tarfold report`: one HTML page that needs no other file, and runs no script."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tarfold.cli.render.previews import preview, preview_feature
+from tarfold.cli.render.text import printable
+from tarfold.loader.dataset import Dataset, selection_of
+from tarfold.shards.format.features import INDEX, LABEL
+from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.pages import extremes, render
+from tarfold.shards.storage.local import replacing
+
+_MOST_PREVIEWED, _PER_CLASS, _WITHOUT_CLASSES = 40, 4, 16
+#: Examples come from the first shards alone. Each has its fold's mix of classes.
+_ROWS_SEARCHED = 200_000
+
+
+def run(args: argparse.Namespace) -> None:
+    """Write the page, and print its path."""
+    ds, path = Dataset(args.dataset), args.output or "report.html"
+    manifest = selection_of(ds).manifest
+    feature = preview_feature(ds.features, {manifest.label, manifest.id, manifest.group})
+    html = render(
+        Path(__file__).parent.parent / "render/report.html",
+        name=os.path.basename(os.path.abspath(args.dataset)),
+        manifest=manifest,
+        feature=feature,
+        examples=feature and _examples(ds, manifest),
+        preview=partial(preview, ds, feature),
+        barred=sum(len({row for _, rows in s.barred for row in rows}) for s in manifest.shards),
+    )
+    with replacing(path) as file:
+        file.write(html.lstrip())
+    print(printable(path))
+
+
+def _examples(ds: Dataset, manifest: Manifest) -> dict[int | None, list[int]]:
+    """Choose rows to show for each class, or without classes under None."""
+    if not (counts := manifest.class_counts):
+        return {None: _spread(range(len(ds)), _WITHOUT_CLASSES)}
+    table = ds.select(range(min(len(ds), _ROWS_SEARCHED))).table([INDEX, LABEL])
+    rows, labels = table[INDEX].to_numpy(), table[LABEL].combine_chunks()
+    if manifest.label_kind == "multi":
+        rows, labels = rows[pc.list_parent_indices(labels).to_numpy()], labels.flatten()
+    positions = labels.to_numpy()
+    if manifest.label_kind == "continuous":
+        bins = np.searchsorted(manifest.label_edges, positions, "right")
+        positions = np.where(np.isnan(positions), -1, bins)
+    shown = extremes(counts, _MOST_PREVIEWED)
+    return {one: _spread(rows[positions == one].tolist(), _PER_CLASS) for one in shown}
+
+
+def _spread(rows: Sequence[int], most: int) -> list[int]:
+    return sorted({rows[n * len(rows) // most] for n in range(most) if rows})

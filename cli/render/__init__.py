@@ -1,0 +1,1 @@
+"""Laying results out for a terminal or a web page."""

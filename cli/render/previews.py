@@ -1,0 +1,116 @@
+"""A sample as a thumbnail, a wave plot or a line of text."""
+
+import base64
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from tarfold.cli.render.text import shorten
+from tarfold.loader.dataset import Dataset, selection_of
+from tarfold.shards.errors import DecodeError, MissingExtraError
+from tarfold.shards.format.features import Feature
+
+_SIDE = 96
+_WAVE_WIDTH, _WAVE_HEIGHT, _MOST_CHANNELS = 200, 72, 4
+_SHORTEST_WAVE = 32
+
+
+class Thumbnail(NamedTuple):
+    """A picture as a data: URL. A small one is shown with its pixels as squares."""
+
+    url: str
+    is_small: bool
+
+
+class Preview(NamedTuple):
+    """Holds what the report shows of a sample: a caption, and a picture, waves or words."""
+
+    fold: int
+    id: str = ""
+    is_broken: bool = False
+    image: Thumbnail | None = None
+    #: The points of an SVG polyline for each channel.
+    waves: Sequence[str] = ()
+    words: str = ""
+
+
+def preview_feature(features: Mapping[str, Feature], roles: set[str | None]) -> Feature | None:
+    """Choose what shows a sample best: a picture, else a sound or an array, else a text."""
+
+    def rank(feature: Feature) -> int:
+        if feature.content == "image":
+            return 1 if feature.mask else 0
+        size = np.prod(feature.item_shape) * (
+            feature.length[1] if feature.content == "number" else 1
+        )
+        if feature.content == "audio" or feature.formats == ("npy",):
+            return 2
+        if feature.content in ("number", "array") and size >= _SHORTEST_WAVE:
+            return 2 if feature.content == "array" or feature.dtype != "int64" else 4
+        if feature.content in ("text", "encoded") and feature.name not in roles:
+            return 3 if feature.storage == "members" else 5
+        return 6
+
+    best = min((one for one in features.values() if one.present), key=rank, default=None)
+    return best if best and rank(best) < 6 else None
+
+
+def preview(ds: Dataset, feature: Feature | None, row: int) -> Preview:
+    """Load a sample of a whole dataset, and show this feature of it."""
+    reader = selection_of(ds).reader
+    manifest, fold = reader.manifest, reader.manifest.shards[reader.shard_of(row)].fold
+    try:
+        sample = ds[row]
+    except (DecodeError, MissingExtraError):
+        return Preview(fold, is_broken=True)
+    shown = Preview(fold, shorten(str(sample.get(manifest.id or "", "")), 30))
+    if feature is None or (value := sample.get(feature.name)) is None:
+        return shown
+    while isinstance(value, list) and value and feature.content != "text":
+        value = value[0]
+    if not isinstance(value, np.ndarray) or not value.size or value.dtype.kind not in "biufc":
+        return shown._replace(words=shorten(str(value), 120))
+    if feature.content == "image":
+        return shown._replace(image=_thumbnail(value, value.dtype == np.uint8 and not feature.mask))
+    array = np.squeeze(np.abs(value) if value.dtype.kind == "c" else value)
+    while array.ndim > 3 or (array.ndim == 3 and min(array.shape[::2]) > 4):
+        array = array[0]
+    if array.ndim == 3 and array.shape[2] > 4:
+        array = np.moveaxis(array, 0, -1)
+    if array.ndim == 3 or (array.ndim == 2 and min(array.shape) >= 16):
+        return shown._replace(image=_thumbnail(np.atleast_3d(array), array.dtype == np.uint8))
+    waves = np.atleast_2d(array)
+    return shown._replace(waves=list(_lines(waves if len(waves) <= waves.shape[1] else waves.T)))
+
+
+def _stretched(values: NDArray[Any]) -> NDArray[np.float64]:
+    """Scale values to lie from 0 to 1."""
+    numbers = np.nan_to_num(values.astype(np.float64), nan=0, posinf=0, neginf=0) / 2
+    stretched: NDArray[np.float64] = (numbers - numbers.min()) / (np.ptp(numbers) or 1)
+    return stretched
+
+
+def _thumbnail(pixels: NDArray[Any], is_plain: bool) -> Thumbnail:
+    pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
+    image = Image.fromarray(pixels if is_plain else (255 * _stretched(pixels)).astype(np.uint8))
+    image.thumbnail((2 * _SIDE, 2 * _SIDE))
+    is_small = max(image.size) <= _SIDE
+    file = io.BytesIO()
+    image.save(file, kind := "png" if is_small else "jpeg")
+    data = base64.b64encode(file.getvalue()).decode()
+    return Thumbnail(f"data:image/{kind};base64,{data}", is_small)
+
+
+def _lines(waves: NDArray[Any]) -> Iterator[str]:
+    """Plot each channel's least and greatest value per column of pixels, so no spike is lost."""
+    waves = waves[:_MOST_CHANNELS]
+    for number, wave in enumerate(waves):
+        ys = (number + 0.95 - 0.9 * _stretched(wave)) * _WAVE_HEIGHT / len(waves)
+        starts = np.unique(np.arange(_WAVE_WIDTH) * len(ys) // _WAVE_WIDTH)
+        ends = np.minimum.reduceat(ys, starts), np.maximum.reduceat(ys, starts)
+        columns = zip(starts * _WAVE_WIDTH / len(ys), *ends, strict=True)
+        yield " ".join(f"{x:.0f},{low:.1f} {x:.0f},{high:.1f}" for x, low, high in columns)

@@ -1,0 +1,109 @@
+"""A converted dataset in words: its features, its folds, what was lost, and how to load it."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tarfold.cli.render.text import counted, printable, shorten, table
+from tarfold.shards.format import MANIFEST, TRAIN_ONLY, UNLABELLED
+from tarfold.shards.format.features import Feature, varies
+from tarfold.shards.format.manifest import Loss, Manifest
+from tarfold.shards.pages import extremes
+from tarfold.shards.sizes import size_text
+
+_MOST_CLASSES = 24
+_MOST_LOSSES = 20
+
+
+def summary(manifest: Manifest, place: str) -> str:
+    """Describe a dataset for the terminal."""
+    size = size_text(sum(shard.tar.size for shard in manifest.shards))
+    head = (
+        f"{printable(place)}: {counted(manifest.samples, 'sample')} in "
+        f"{counted(len(manifest.shards), 'shard')} ({size}), "
+        f"{printable(manifest.describe_folds())}"
+    )
+    features = [
+        [feature.name, feature.describe(), feature.presence(manifest.records)]
+        for feature in manifest.features
+    ]
+    parts = [
+        head,
+        table([["feature", "content", "present"], *features], right=[2]),
+        fold_table(manifest) + _kind_hint(manifest),
+        "\n".join(f"{leak.describe()}." for leak in manifest.leaks),
+        losses(manifest.lost),
+        "Load it:\n\n" + "\n".join(f"    {line}".rstrip() for line in _code(manifest, place)),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def feature_json(feature: Feature) -> dict[str, Any]:
+    """Describe a feature for `inspect --json`."""
+    shown = ("content", "dtype", "present", "length", "steps", "shape", "formats", "mask")
+    return {"type": feature.source_type, **{name: getattr(feature, name) for name in shown}}
+
+
+def losses(lost: Sequence[Loss]) -> str:
+    """List the damage that was skipped."""
+    if not lost:
+        return ""
+    records = sum(loss.records or 0 for loss in lost)
+    stretches = sum(loss.records is None for loss in lost)
+    amounts = [counted(records, "damaged record")] if records else []
+    if stretches:
+        amounts.append(f"{counted(stretches, 'damaged span')} that may have held any number")
+    lines = [f"  {printable(loss.describe())}" for loss in lost[:_MOST_LOSSES]]
+    if len(lost) > _MOST_LOSSES:
+        lines.append(f"  and {len(lost) - _MOST_LOSSES:,} more; {MANIFEST} lists them all")
+    return "\n".join([f"Skipped {' and '.join(amounts)}:", *lines])
+
+
+def fold_table(manifest: Manifest) -> str:
+    """Tabulate the samples by class and fold."""
+    sizes, counts, folds = manifest.fold_sizes, manifest.class_counts, range(manifest.num_folds)
+
+    def row(name: str, cells: list[int]) -> list[str]:
+        return [name, *(f"{count:,}" for count in (*cells, sum(cells)))]
+
+    shown = extremes(counts, _MOST_CLASSES)
+    rows = [row(shorten(manifest.class_name(position), 40), counts[position]) for position in shown]
+    first = "value" if manifest.label_kind == "continuous" else "class"
+    header = [first if rows else "", *(f"fold {fold}" for fold in folds), "all"]
+    total = row("samples" if manifest.label_kind == "multi" else "all", manifest.samples_by_fold)
+    lines = [table([header, *rows, total], range(1, len(header)))]
+    if len(shown) < len(counts):
+        lines.append(
+            f"(the largest and smallest of {len(counts):,} classes; inspect --json has all)"
+        )
+    if sizes[TRAIN_ONLY]:
+        lines.append(f"{counted(sizes[TRAIN_ONLY], 'train-only sample')}, in no fold")
+    if sizes[UNLABELLED]:
+        lines.append(f"{counted(sizes[UNLABELLED], 'sample')} without a label: ds.unlabelled()")
+    return "\n".join(lines)
+
+
+def _kind_hint(manifest: Manifest) -> str:
+    if manifest.label_kind in (None, "class") or manifest.label in manifest.options["label_kinds"]:
+        return ""
+    return "\nThe label's kind is a guess from its values; --label-kind overrides it."
+
+
+def _code(manifest: Manifest, place: str) -> Iterator[str]:
+    sizes = manifest.fold_sizes
+    is_split = bool(sizes[1])
+    training = sum(n for fold, n in sizes.items() if fold > 0) if is_split else manifest.samples
+    options = [f"batch_size={min(training, 64)}", *(["shuffle=True"] if is_split else [])]
+    if any(f.content == "image" and varies(f.shape) for f in manifest.features):
+        options.append("image_size=(224, 224)")
+    literal = json.dumps(place, ensure_ascii=False) if place.isprintable() else ascii(place)
+    yield "from tarfold.loader import Dataset, Loader"
+    yield ""
+    if manifest.part:
+        yield f"ds = Dataset({literal})  # this part; a list of all {manifest.part.of} is the whole"
+    else:
+        yield f"ds = Dataset({literal})"
+    if is_split:
+        yield "train, val = ds.split(fold=0)"
+    yield f"loader = Loader({'train' if is_split else 'ds'}, {', '.join(options)})"
+    yield "batch = next(iter(loader))"

@@ -1,0 +1,28 @@
+"""Laying out text for a terminal."""
+
+from collections.abc import Collection, Sequence
+
+from tabulate import tabulate
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name in the data cannot drive the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def shorten(text: str, most: int) -> str:
+    """Cut the middle out: paths and ids tend to differ at their ends."""
+    keep = (most - 3) // 2
+    return text if len(text) <= most else f"{text[: most - 3 - keep]}...{text[-keep:]}"
+
+
+def counted(count: int, noun: str) -> str:
+    """Write a number with its noun, as in "1 file" and "2 files"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
+    """Align the cells in columns. Those whose numbers are in `right` are set flush right."""
+    cells = [list(map(printable, row)) for row in rows]
+    sides = ["right" if number in right else "left" for number in range(len(rows[0]))]
+    return str(tabulate(cells, tablefmt="plain", colalign=sides, disable_numparse=True))

@@ -1,0 +1,102 @@
+"""Values that one step of a conversion leaves in a work folder for another, or for the next run.
+
+A work folder may come from anywhere, so they are typed data and never pickles.
+"""
+
+import importlib
+import io
+import pathlib
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, TypeVar, get_origin
+
+import msgpack
+import msgspec
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from tarfold.convert.sources.discover import FORMATS
+from tarfold.convert.sources.protocol import Format, Framed
+from tarfold.shards.errors import StorageError
+from tarfold.shards.storage.places import Folder
+from tarfold.shards.storage.store import MissingFileError
+
+_T = TypeVar("_T")
+_CHECKSUM_BYTES = 8
+#: MessagePack takes at most 4 GB in one piece.
+_CHUNK_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """Saves and loads dataclasses, with NumPy and Arrow arrays in them, by name."""
+
+    store: Folder
+
+    def save(self, name: str, value: Any) -> None:
+        plain = msgspec.to_builtins(value, builtin_types=[bytes], enc_hook=_encode)
+        # msgspec's own encoder would refuse the names of files that are no UTF-8.
+        data = msgpack.packb(plain, unicode_errors="surrogatepass")
+        self.store.write(name, _checksum(data) + data)
+
+    def find(self, name: str, kind: type[_T]) -> _T | None:
+        """Load a value. Returns None if there is none that is whole, and of this very tarfold."""
+        with suppress(MissingFileError, ValueError, msgspec.ValidationError):
+            stored = memoryview(self.store.read(name))
+            if stored[:_CHECKSUM_BYTES] == _checksum(data := stored[_CHECKSUM_BYTES:]):
+                plain = msgpack.unpackb(
+                    data, use_list=False, strict_map_key=False, unicode_errors="surrogatepass"
+                )
+                return msgspec.convert(plain, kind, builtin_types=[bytes], dec_hook=_decode)
+        return None
+
+    def load(self, name: str, kind: type[_T]) -> _T:
+        """Load a value that an earlier step must have saved."""
+        if (value := self.find(name, kind)) is None:
+            raise StorageError(
+                f"a worker cannot use {self.store.url(name)}",
+                fix="an output that all workers reach, and the same tarfold on all of them",
+            )
+        return value
+
+
+def _encode(value: Any) -> Any:
+    file = io.BytesIO()
+    if isinstance(value, np.ndarray):
+        np.save(file, value, allow_pickle=False)
+    elif isinstance(value, pa.Array):
+        with pa.ipc.new_stream(file, pa.schema({"": value.type})) as writer:
+            writer.write(pa.record_batch([value], [""]))
+    else:
+        return value.name  # of a Format
+    file.seek(0)
+    return list(iter(partial(file.read, _CHUNK_BYTES), b""))
+
+
+def _decode(kind: Any, plain: Any) -> Any:
+    if kind in (Format, Framed):
+        return next(format for format in FORMATS if format.name == plain)
+    if get_origin(kind) is Counter:
+        return Counter(plain)
+    if kind is pa.Array:
+        return pa.ipc.open_stream(b"".join(plain)).read_next_batch().column(0)
+    return np.load(io.BytesIO(b"".join(plain)), allow_pickle=False)
+
+
+def _checksum(data: bytes | memoryview) -> bytes:
+    return xxhash.xxh3_64_digest(data, code_version())
+
+
+@cache
+def code_version() -> int:
+    """Hash the source of the conversion, since installs from git all have one version number."""
+    hasher = xxhash.xxh3_64()
+    for package in ("tarfold.convert", "tarfold.shards"):
+        for path in sorted(
+            pathlib.Path(importlib.import_module(package).__path__[0]).rglob("*.py")
+        ):
+            hasher.update(path.read_bytes())
+    return hasher.intdigest()

@@ -1,1 +1,0 @@
-"""From labels, groups and ids to folds, on arrays alone."""

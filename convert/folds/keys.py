@@ -1,0 +1,123 @@
+"""Finding the records that share an id, a group or their content, and the leaks that those make."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from numpy.typing import NDArray
+
+from tarfold.convert.records.columns import as_text
+from tarfold.shards.arrays import Ints
+from tarfold.shards.format import TRAIN_ONLY
+from tarfold.shards.format.manifest import Barred, Leak
+
+Words = NDArray[np.uint64]
+
+_CHUNK = 65536
+_EXAMPLES, _ROWS_PER_EXAMPLE = 8, 6
+
+
+class Keys(NamedTuple):
+    """Holds each record's content, id and group as 64-bit hashes, where 0 is none."""
+
+    content: Words
+    id: Words
+    group: Words
+
+    def take(self, records: Ints) -> "Keys":
+        return Keys(*(key[records] for key in self))
+
+    def then(self, other: "Keys") -> "Keys":
+        return Keys(*(np.concatenate(pair) for pair in zip(self, other, strict=True)))
+
+
+def hashes(values: pa.Array | None, count: int) -> Words:
+    """Hash each record's value as text. An absent or empty one gives 0."""
+    if values is None:
+        return np.zeros(count, np.uint64)
+    encoded = values.dictionary_encode()
+    texts = as_text(encoded.dictionary).cast(pa.large_binary())
+    chunks = (texts.slice(start, _CHUNK).to_pylist() for start in range(0, len(texts), _CHUNK))
+    digests = (xxhash.xxh3_64_intdigest(text) if text else 0 for chunk in chunks for text in chunk)
+    known = np.append(np.fromiter(digests, np.uint64, len(texts)), np.uint64(0))
+    words: Words = known[encoded.indices.fill_null(-1).to_numpy()]
+    return words
+
+
+def linked_sets(keys: Sequence[Words]) -> Ints:
+    """Number the records from 0, equally for those that a chain of shared keys links."""
+    leader = np.arange(len(keys[0]))
+    sets = []
+    for key in keys:
+        members = np.flatnonzero(key)
+        members = members[np.argsort(key[members], kind="stable")]
+        if len(members):
+            starts = np.flatnonzero(np.append(True, key[members[1:]] != key[members[:-1]]))
+            sets.append((members, starts, np.diff(starts, append=len(members))))
+    changed = True
+    while changed:
+        changed = False
+        for members, starts, sizes in sets:
+            current = leader[members]
+            lowest = np.repeat(np.minimum.reduceat(current, starts), sizes)
+            if (moved := lowest < current).any():
+                np.minimum.at(leader, current[moved], lowest[moved])
+                while not np.array_equal(leader[leader], leader):
+                    leader = leader[leader]
+                changed = len(sets) > 1
+    numbers: Ints = np.cumsum(leader == np.arange(len(leader))) - 1
+    return numbers[leader]
+
+
+def find_leaks(keys: Keys, folds: Ints) -> Iterator[Leak]:
+    """Find the samples that share a key. Groups count only where they cross folds."""
+    for kind, key in keys._asdict().items():
+        leak = _leak(kind, key, folds)
+        if leak and (kind != "group" or leak.crossing_sets):
+            yield leak
+
+
+def _leak(kind: str, key: Words, folds: Ints) -> Leak | None:
+    rows = np.flatnonzero((key != 0) & (folds != TRAIN_ONLY))
+    # Most data has no repeats at all, and a plain sort shows that soonest.
+    ordered = np.sort(key[rows])
+    if not (ordered[1:] == ordered[:-1]).any():
+        return None
+    rows = rows[np.argsort(key[rows], kind="stable")]
+    starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+    sizes = np.diff(starts, append=len(rows))
+    highest = np.maximum.reduceat(folds[rows], starts)
+    lowest = np.minimum.reduceat(np.where(folds[rows] < 0, folds.max(), folds[rows]), starts)
+    crosses, repeats = lowest < highest, sizes > 1
+    examples = []
+    for at in np.flatnonzero(repeats)[np.argsort(~crosses[repeats], kind="stable")[:_EXAMPLES]]:
+        members = rows[starts[at] : starts[at] + sizes[at]]
+        one_per_fold = members[np.unique(folds[members], return_index=True)[1]]
+        shown = dict.fromkeys([*one_per_fold.tolist(), *members[:_ROWS_PER_EXAMPLE].tolist()])
+        examples.append(tuple(shown)[:_ROWS_PER_EXAMPLE])
+    counts = repeats.sum(), sizes[repeats].sum(), crosses.sum(), sizes[crosses].sum()
+    sets, samples, crossing_sets, crossing_samples = map(int, counts)
+    return Leak(kind, sets, samples, crossing_sets, crossing_samples, tuple(examples))
+
+
+def find_barred(keys: Keys, folds: Ints, edges: Ints) -> dict[int, Barred]:
+    """Find, by shard, the train-only samples that share a key with a fold's."""
+    outside = np.flatnonzero(folds == TRAIN_ONLY)
+    rows: dict[int, set[int]] = defaultdict(set)
+    for key in keys:
+        theirs = outside[key[outside] != 0]
+        alike = np.flatnonzero((folds >= 0) & np.isin(key, key[theirs]))
+        for fold in np.unique(folds[alike]).tolist():
+            rows[fold].update(
+                theirs[np.isin(key[theirs], key[alike[folds[alike] == fold]])].tolist()
+            )
+    barred: dict[int, Barred] = defaultdict(tuple)
+    for fold in sorted(rows):
+        ordered = np.array(sorted(rows[fold]))
+        shards = np.searchsorted(edges, ordered, "right") - 1
+        for shard in np.unique(shards).tolist():
+            barred[shard] += ((fold, tuple((ordered[shards == shard] - edges[shard]).tolist())),)
+    return dict(barred)

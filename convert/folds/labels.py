@@ -1,0 +1,231 @@
+"""What kind of label a feature is, its classes, and the classes of each record."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tarfold.convert.records.columns import is_valid, lengths
+from tarfold.shards.arrays import Ints, edges_of, spans
+from tarfold.shards.errors import DataError, some
+from tarfold.shards.format import UNLABELLED, LabelKind
+
+#: Whole-number labels up to here are their own positions, so separate conversions agree.
+MAX_OWN_POSITION = 65_535
+_BINS = 10
+#: Other whole numbers are classes too, unless there are more different ones than this, and more
+#: than one for every few records.
+_FEW_CLASSES, _RECORDS_PER_CLASS = 50, 3
+_WHOLE = r"^-?(0|[1-9]\d{0,17})$"
+
+Classes = tuple[int | str, ...]
+
+
+@dataclass(frozen=True)
+class Known:
+    """Holds what another dataset, or the user, has decided about a label already."""
+
+    kind: LabelKind | None = None
+    classes: Classes = ()
+    edges: tuple[float, ...] | None = None
+    #: Whether a class that is not among `classes` is an error. Otherwise it goes at the end.
+    is_closed: bool = False
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One label of all records, as positions among its classes or bins."""
+
+    name: str
+    kind: LabelKind
+    labelled: NDArray[np.bool_]
+    #: Record i has the classes, or the bin, positions[first[i]:first[i + 1]].
+    first: Ints
+    positions: Ints
+    classes: Classes = ()
+    #: For a continuous label: each record's value or NaN, and the values between the bins.
+    values: NDArray[np.float64] | None = None
+    edges: tuple[float, ...] = ()
+
+    @classmethod
+    def absent(cls, name: str, count: int, known: Known) -> "Labels":
+        """Make the labels of `count` records that all lack a label that a dataset has."""
+        values = np.full(count, np.nan) if known.kind == "continuous" else None
+        none = np.zeros(count, bool), np.zeros(count + 1, np.int64), np.empty(0, np.int64)
+        return cls(name, known.kind or "class", *none, known.classes, values, known.edges or ())
+
+    @property
+    def width(self) -> int:
+        return len(self.edges) + 1 if self.kind == "continuous" else len(self.classes)
+
+    def of(self, records: Ints) -> tuple[Ints, Ints]:
+        """Return how many positions each of these records has, and all of those."""
+        counts = self.first[records + 1] - self.first[records]
+        return counts, self.positions[spans(self.first[records], counts)]
+
+    def strata(self) -> Ints:
+        """Return one position per record: of several, the rarest; of none, -1."""
+        result = np.full(len(self.labelled), UNLABELLED)
+        has_any = np.diff(self.first) > 0
+        if self.kind != "multi":
+            result[has_any] = self.positions
+        elif has_any.any():
+            by_count = np.argsort(np.bincount(self.positions), kind="stable")
+            rarity = np.argsort(by_count)[self.positions]
+            result[has_any] = by_count[np.minimum.reduceat(rarity, self.first[:-1][has_any])]
+        return result
+
+    def column(self, records: Ints) -> pa.Array:
+        """Make the index's label column for these records."""
+        if self.values is not None:
+            return pa.array(self.values[records])
+        counts, positions = self.of(records)
+        if self.kind == "multi":
+            first, absent = (
+                pa.array(edges_of(counts), pa.int32()),
+                pa.array(~self.labelled[records]),
+            )
+            return pa.ListArray.from_arrays(first, pa.array(positions, pa.int32()), mask=absent)
+        column = np.full(len(records), UNLABELLED, np.int32)
+        column[counts > 0] = positions
+        return pa.array(column)
+
+
+def find_labels(name: str, column: pa.Array, known: Known) -> Labels:
+    """Tell a label's kind from its column, and find its classes and each record's."""
+    present, counts, items = is_valid(column), lengths(column).copy(), column.flatten()
+    kind = known.kind
+    if pa.types.is_large_binary(items.type):
+        items = _cast(name, items, pa.large_string(), "raw bytes")
+        if counts.max() == 1 and kind in (None, "multi") and (mark := _delimiter(items, kind)):
+            counts, items = _split(counts, items, mark)
+            kind = "multi"
+        elif kind == "continuous":
+            items = _cast(name, pc.utf8_trim_whitespace(items), pa.float64(), "text")
+    if _is_indicator(counts[present], items):
+        width = int(counts.max())
+        owners, ones = np.nonzero(items.to_numpy().reshape(-1, width))
+        counts[present] = np.bincount(owners, minlength=present.sum())
+        kind = kind or ("class" if (counts[present] == 1).all() else "multi")
+        items, known = pa.array(ones), replace(known, classes=known.classes or tuple(range(width)))
+    if pa.types.is_floating(items.type):
+        is_number = ~np.isnan(items.to_numpy())
+        counts, items = _filtered(counts, is_number), items.filter(is_number)
+    if not len(items):
+        raise _refusal(name, "has no values", "another --label")
+    kind = kind or ("multi" if counts.max() > 1 else _kind_of_values(items))
+    if kind != "multi" and counts.max() > 1:
+        raise _refusal(name, f"has {counts.max()} values in one record", "--label-kind multi")
+    if kind == "continuous":
+        return _continuous(name, counts, items.to_numpy().astype(np.float64), known)
+    if pa.types.is_floating(items.type):
+        items = _cast(name, items, pa.int64(), "fractions")
+    classes, positions = _classes(name, items, known)
+    if kind == "class":
+        return Labels(name, kind, counts > 0, edges_of(counts), positions, classes)
+    # Sorted, and a class that a record names twice counts once.
+    pairs = np.sort(np.repeat(np.arange(len(counts)), counts) * len(classes) + positions)
+    owners, positions = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], len(classes))
+    first = edges_of(np.bincount(owners, minlength=len(counts)))
+    return Labels(name, kind, present, first, positions, classes)
+
+
+def _refusal(name: str, what: str, fix: str) -> DataError:
+    return DataError(f"the label {name!r} {what}", fix=fix)
+
+
+def _cast(name: str, items: pa.Array, kind: pa.DataType, what: str) -> pa.Array:
+    try:
+        return items.cast(kind)
+    except pa.ArrowInvalid:
+        fix = "another --label or --label-kind; without one, the feature is still loaded"
+        raise _refusal(name, f"holds {what}, which this kind of label cannot", fix) from None
+
+
+def _filtered(counts: Ints, keep: NDArray[np.bool_]) -> Ints:
+    kept = edges_of(keep)[edges_of(counts)]
+    return kept[1:] - kept[:-1]
+
+
+def _tokens(texts: pa.Array, mark: str) -> pa.Array:
+    # "[0, 5]" is how pandas writes a list.
+    return pc.split_pattern(pc.utf8_trim(texts, " []"), mark)
+
+
+def _delimiter(texts: pa.Array, kind: LabelKind | None) -> str | None:
+    """Find what separates the labels in a text, if it holds several. "Credit Card" is one class."""
+    distinct = pc.unique(texts)
+    for mark in "|;, ":
+        lists = _tokens(distinct, mark)
+        sizes, words = lengths(lists), pc.unique(pc.utf8_trim_whitespace(lists.flatten()))
+        if sizes.max() > 1:
+            are_numbers = pc.all(pc.match_substring_regex(words, r"^\d*$")).as_py()
+            recombine = sizes.min() == 1 and len(words) < len(distinct)
+            if kind or mark == "|" or are_numbers or recombine:
+                return mark
+    return "|" if kind else None
+
+
+def _split(counts: Ints, texts: pa.Array, mark: str) -> tuple[Ints, pa.Array]:
+    lists = _tokens(texts, mark)
+    words = pc.utf8_trim(lists.flatten(), " '\"")
+    counts[counts > 0] = lengths(lists)
+    is_word = np.asarray(pc.not_equal(words, ""))
+    words = words.filter(is_word)
+    are_whole = pc.all(pc.match_substring_regex(words, _WHOLE)).as_py()
+    return _filtered(counts, is_word), words.cast(pa.int64()) if are_whole else words
+
+
+def _is_indicator(counts: Ints, items: pa.Array) -> bool:
+    """Say whether each record is a row of ones and zeros, one per class."""
+    if pa.types.is_large_string(items.type) or counts.min() != counts.max() or counts.max() < 2:
+        return False
+    return bool(np.isin(items.to_numpy(), (0, 1)).all())
+
+
+def _kind_of_values(items: pa.Array) -> LabelKind:
+    if pa.types.is_large_string(items.type):
+        return "class"
+    values = pc.unique(items).to_numpy()
+    if values.dtype.kind == "i" and 0 <= values.min() <= values.max() <= MAX_OWN_POSITION:
+        return "class"
+    are_whole = (np.isfinite(values) & (values == np.trunc(values))).all()
+    are_few = len(values) <= max(_FEW_CLASSES, len(items) // _RECORDS_PER_CLASS)
+    return "class" if are_whole and are_few else "continuous"
+
+
+def _continuous(name: str, counts: Ints, numbers: NDArray[np.float64], known: Known) -> Labels:
+    edges = known.edges
+    if edges is None:
+        ordered = np.sort(numbers)
+        cuts = np.unique(ordered[np.arange(1, _BINS) * len(ordered) // _BINS])
+        edges = tuple(cuts[(cuts > ordered[0]) & np.isfinite(cuts)].tolist())
+    values = np.full(len(counts), np.nan)
+    values[counts > 0] = numbers
+    bins = np.searchsorted(edges, numbers, "right")
+    return Labels(name, "continuous", counts > 0, edges_of(counts), bins, (), values, edges)
+
+
+def _classes(name: str, items: pa.Array, known: Known) -> tuple[Classes, Ints]:
+    if known.classes and isinstance(known.classes[0], str):
+        items = items.cast(pa.large_string())
+    elif known.classes:
+        items = _cast(name, items, pa.int64(), "text where the known classes are numbers")
+    found = pc.unique(items).sort().to_pylist()
+    new = sorted(set(found) - set(known.classes))
+    if new and known.is_closed:
+        what = f"has {len(new):,} classes that --classes-from lacks: {some(list(map(repr, new)))}"
+        raise _refusal(name, what, "take the classes from a dataset that has them all")
+    classes: Sequence[int | str] = (*known.classes, *new)
+    are_positions = known.classes == tuple(range(len(known.classes)))
+    if (
+        are_positions
+        and isinstance(found[0], int)
+        and 0 <= found[0] <= found[-1] <= MAX_OWN_POSITION
+    ):
+        classes = range(max(found[-1] + 1, len(known.classes)))
+    positions = pc.index_in(items, pa.array(classes, items.type))
+    return tuple(classes), positions.to_numpy().astype(np.int64)

@@ -1,0 +1,193 @@
+"""The two places where a conversion's steps run: this machine, or the workers of a Beam runner."""
+
+import os
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import TypeVar
+
+from tarfold.convert.checkpoints import Checkpoints
+from tarfold.convert.job.steps import Host, scan_name
+from tarfold.convert.plan.shards import ShardPlan
+from tarfold.convert.scan.copying import MapFunction
+from tarfold.convert.scan.cores import Cores
+from tarfold.convert.scan.scanner import Scan
+from tarfold.convert.schema.infer import ScanOptions
+from tarfold.convert.sources.protocol import ChangedError, Split
+from tarfold.convert.task import Task
+from tarfold.convert.write.output import Output
+from tarfold.convert.write.routes import Parcel, Route, deliver, read_route
+from tarfold.shards.errors import DataError, StorageError, TarfoldError, UsageError
+from tarfold.shards.progress import Progress
+from tarfold.shards.storage.local import LocalStore, temporary_in
+from tarfold.shards.storage.places import Folder
+
+_T = TypeVar("_T")
+
+#: The kinds of error that a worker's can come back as, the more special ones first.
+_ERRORS = (ChangedError, DataError, UsageError, StorageError, TarfoldError)
+
+
+class OneMachine(Host):
+    """Keeps the records in files, from which writers read them by their offsets.
+
+    A local shuffle would hold them all in memory. Only a `--part` takes a second pass over the
+    sources, so that it unpacks no more than its own share.
+    """
+
+    def __init__(
+        self, task: Task, output: Output, function: MapFunction | None, progress: Progress
+    ) -> None:
+        assert output.scratch is not None
+        self.task, self.output, self.function, self.run = task, output, function, "local"
+        self.checkpoints = Checkpoints(LocalStore(output.scratch))
+        self.cores = Cores(progress, task.splits, __name__)
+        #: The first error of any step.
+        self.error: Exception | None = None
+        self._running, self._changed = 0, threading.Condition()
+
+    def take_over(self) -> None:
+        """Keep the scans that an earlier run of this command left whole, and delete the rest."""
+        store, splits, kept = self.checkpoints.store, self.task.splits, dict[str, str | None]()
+        sizes = {store.url(entry.path): entry.size for entry in store.list("")}
+        for split in splits:
+            spill = self.spill_of(split)
+            name = scan_name(self.task, split, bool(spill))
+            scan = self.checkpoints.find(name, Scan)
+            if scan and (not spill or sizes.get(spill) == scan.rows["size"].sum()):
+                kept[store.url(name)] = spill
+                if spill and spill != scan.data_path:  # the folder has moved
+                    self.checkpoints.save(name, replace(scan, data_path=spill))
+        stale = sizes.keys() - kept.keys() - set(kept.values())
+        store.delete(
+            os.path.basename(one) for one in stale if one.endswith((".scan", ".spill", ".tmp"))
+        )
+        if kept:
+            self.cores.progress.note(f"{len(kept):,} of {len(splits):,} files are scanned already")
+
+    @cached_property
+    def has_routes(self) -> bool:
+        is_part = self.task.options.part and not self.function
+        return bool(is_part) and any(split.needs_spill for split in self.task.splits)
+
+    def spill_of(self, split: Split) -> str | None:
+        if self.has_routes or not split.needs_spill:
+            return None
+        return self.checkpoints.store.url(f"{scan_name(self.task, split, True)}.spill")
+
+    def new_spill(self, name: str) -> AbstractContextManager[tuple[str, str]]:
+        path = self.checkpoints.store.url(name)
+        return nullcontext((path, path))
+
+    def send(self, route: Route) -> Iterable[tuple[int, Parcel]]:
+        self.cores.call(_deliver_route, route, self.task.source_options, self.checkpoints.store)
+        return ()
+
+    @contextmanager
+    def receive(self, shard: ShardPlan, parcels: Iterable[Parcel]) -> Iterator[str | None]:
+        spill = _shard_spill(self.checkpoints.store, shard.number) if self.has_routes else None
+        yield spill
+        if spill:
+            os.remove(spill)
+
+    def perform(self, results: Iterator[_T]) -> list[_T]:
+        """Run a step. Its error stops all, and is kept from Beam, which would log and retry."""
+        with self._changed:
+            if self.cores.stopped.is_set():
+                return []
+            self._running += 1
+        try:
+            return list(results)
+        except Exception as error:
+            with self._changed:
+                if not self.cores.stopped.is_set():
+                    self.error = error
+                    self.cores.stopped.set()
+            return []
+        finally:
+            with self._changed:
+                self._running -= 1
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        """Stop all steps, and return once none runs, so that their files can be cleaned up."""
+        self.cores.close()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._running)
+        # Beam keeps the last host alive, and the user's function may hold a model.
+        self.function = self.user_map = None  # type: ignore[assignment]
+
+
+class ManyMachines(Host):
+    """Sends the records through the runner's shuffle, since its workers share only the output.
+
+    Each worker gets a copy of this. The task, which may be large, waits in a checkpoint.
+    """
+
+    has_routes = True
+
+    def __init__(self, task: Task, output: Output, function: MapFunction | None) -> None:
+        self.output, self.function = replace(output, scratch=None), function
+        self.checkpoints, self.run = Checkpoints(output.work), uuid.uuid4().hex[:12]
+        self.checkpoints.save(f"{self.run}-task", task)
+
+    @cached_property
+    def task(self) -> Task:  # type: ignore[override]
+        return self.checkpoints.load(f"{self.run}-task", Task)
+
+    @cached_property
+    def cores(self) -> Cores:  # type: ignore[override]
+        return Cores(Progress())
+
+    def spill_of(self, split: Split) -> None:
+        return None
+
+    @contextmanager
+    def new_spill(self, name: str) -> Iterator[tuple[str, str]]:
+        with self.output.temporary() as path:
+            yield path, self.checkpoints.store.url(name)
+            self.checkpoints.store.move_in(path, name)
+
+    def send(self, route: Route) -> Iterable[tuple[int, Parcel]]:
+        return read_route(route, self.task.source_options)
+
+    @contextmanager
+    def receive(self, shard: ShardPlan, parcels: Iterable[Parcel]) -> Iterator[str]:
+        with temporary_in(tempfile.gettempdir()) as spill:
+            if (count := deliver(spill, parcels)) < len(shard.rows):
+                raise DataError(
+                    f"{shard.tar_path} did not arrive whole: the runner passed on {count:,} "
+                    f"of its {len(shard.rows):,} records"
+                )
+            yield spill
+
+    def perform(self, results: Iterator[_T]) -> Iterator[_T]:
+        """Run a step, and save its error, which a runner would wrap in pages of its own."""
+        try:
+            yield from results
+        except TarfoldError as error:
+            kind = next(n for n, kind in enumerate(_ERRORS) if isinstance(error, kind))
+            with suppress(TarfoldError):
+                self.checkpoints.save(f"{self.run}-error", (kind, str(error)))
+            raise
+
+    @property
+    def error(self) -> TarfoldError | None:
+        """The error that a step has saved."""
+        saved = self.checkpoints.find(f"{self.run}-error", tuple[int, str])
+        return _ERRORS[saved[0]](saved[1]) if saved else None
+
+
+def _shard_spill(folder: Folder, number: int) -> str:
+    return folder.url(f"shard-{number}.spill")
+
+
+def _deliver_route(
+    route: Route, options: ScanOptions, folder: Folder, advance: Callable[[int], None]
+) -> None:
+    for shard, parcel in read_route(route, options):
+        advance(deliver(_shard_spill(folder, shard), [parcel]))

@@ -1,0 +1,215 @@
+"""From a command's arguments to its `Task`: find the sources, inherit options, read the tables."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, get_args
+
+from tarfold.convert.folds.labels import Known
+from tarfold.convert.options import Options, Trait, checked, declared
+from tarfold.convert.sources.dataset import Shards
+from tarfold.convert.sources.discover import as_paths, find_sources
+from tarfold.convert.sources.pcollection import PIPELINE
+from tarfold.convert.sources.protocol import Split
+from tarfold.convert.tables.join import named_for_roles
+from tarfold.convert.tables.read import read_table
+from tarfold.convert.task import Task, whole_name
+from tarfold.shards.errors import DataError, UsageError
+from tarfold.shards.format import MANIFEST, LabelKind
+from tarfold.shards.format.concat import missing_parts
+from tarfold.shards.format.manifest import Manifest, Source, is_dataset, read_manifest
+from tarfold.shards.storage.places import Path, as_place, open_store, resolved
+
+
+def prepare(
+    verb: str,
+    src: Path | Sequence[Path] | None,
+    root: str,
+    chosen: dict[str, Any],
+    is_mapped: bool,
+) -> Task:
+    """Make the task of "convert" or "reshard", from the options that `checked` returned.
+
+    Without `src`, the records come from a pipeline.
+    """
+    base = read_manifest(open_store(root)) if chosen.get("append") else None
+    found = _Found(verb, root, bool(chosen.get("skip_corrupt")))
+    if src is not None:
+        found.add(as_paths(chosen.get("train_only", ())), train_only=True)
+        found.add(as_paths(src), train_only=False)
+    splits, origins = found.numbered()
+    earlier = base or (found.datasets.get(splits[0].dataset) if splits else None)
+    if not earlier and splits:
+        chosen.setdefault("id", splits[0].format.id_feature)
+    options = _inherited(chosen, earlier)
+    if len({split.dataset and found.whole(split) for split in splits if not split.train_only}) > 1:
+        options = replace(options, keeps_folds=False)
+
+    id_names = [options.table_id] if options.table_id else [options.id or "id", "id"]
+    tables = [read_table(as_place(path), list(dict.fromkeys(id_names))) for path in options.tables]
+    return Task(
+        options=options,
+        splits=splits,
+        origins=origins or (Source(PIPELINE, 0, "none", 0),),
+        root=root,
+        command=_command(verb, splits, options) + ("  # with map=..." if is_mapped else ""),
+        warnings=(*found.warnings, *(warning for table in tables for warning in table.warnings)),
+        tables=tuple(named_for_roles(table, options.roles) for table in tables),
+        datasets={one.dataset: found.datasets[one.dataset] for one in splits if one.dataset},
+        base=base,
+        known=_known(options, None if is_mapped and not base else earlier),
+        is_mapped=is_mapped,
+    )
+
+
+def _inherited(chosen: dict[str, Any], earlier: Manifest | None) -> Options:
+    """Make the options. Those that were not chosen are as in the `earlier` dataset."""
+    before = _options_of(earlier) if earlier else Options()
+    asked_kinds = chosen.pop("label_kinds", {})
+    options = replace(before, **chosen)
+    # What is skipped can no longer be the label, say.
+    dropped = {name for name, spec in options.features.items() if spec.meaning == "skip"}
+    roles = {"id", "group", "fold_from"} - chosen.keys()
+    cleared: dict[str, Any] = {role: None for role in roles if getattr(options, role) in dropped}
+    if "labels" not in chosen:
+        cleared["labels"] = tuple(name for name in options.labels if name not in dropped)
+    options = replace(options, **cleared)
+    options = replace(options, label_kinds=_label_kinds(asked_kinds, options))
+    if options.append and options.overwrite:
+        raise UsageError("pass --append or --overwrite, not both")
+    if options.append and (options.part or (earlier and earlier.part)):
+        raise UsageError("a dataset in parts cannot be appended to")
+    if earlier is None:
+        return options
+
+    if options.label_kinds.items() <= earlier.options["kinds"].items():
+        before = replace(before, label_kinds=options.label_kinds)
+    changed = {n for n in declared(Trait.FOLDING) if getattr(options, n) != getattr(before, n)}
+    if options.append:
+        if name := min(changed - {"seed", "fold_from", "group_duplicates"}, default=None):
+            raise UsageError(
+                f"an append cannot change the dataset's {name} from {getattr(before, name)!r} "
+                f"to {getattr(options, name)!r}",
+                fix="leave the option out, and reshard afterwards",
+            )
+        return options
+    if changed & {"folds", "seed", "group", "group_duplicates"} and "fold_from" not in chosen:
+        options = replace(options, fold_from=None)
+    if chosen.get("fold_from") and "folds" not in chosen:
+        options = replace(options, folds=None)
+    return replace(options, keeps_folds=not (changed or options.tables))
+
+
+def _options_of(manifest: Manifest) -> Options:
+    stored = declared(Trait.STORED).items()
+    values = checked({option.keyword: manifest.options.get(name) for name, option in stored})
+    values["earlier_features"] = values.pop("features")
+    return Options(id=manifest.id, group=manifest.group, folds=manifest.num_folds, **values)
+
+
+def _label_kinds(asked: Mapping[Any, Any], options: Options) -> dict[str, LabelKind]:
+    kinds = {name: kind for name, kind in options.label_kinds.items() if name in options.labels}
+    for name, kind in asked.items():
+        name = options.labels[0] if name is None and options.labels else name
+        if name not in options.labels or kind not in get_args(LabelKind):
+            raise UsageError(
+                f"cannot make {name or 'no label'!r} a label of the kind {kind!r}",
+                fix="--label NAME, with --label-kind class, multi or continuous",
+            )
+        kinds[name] = kind
+    return kinds
+
+
+def _known(options: Options, earlier: Manifest | None) -> Known:
+    label = options.labels[0] if options.labels else None
+    kind = options.label_kinds.get(label or "")
+    if options.classes_from is not None and not options.append:
+        other = read_manifest(open_store(options.classes_from))
+        if not other.classes:
+            raise DataError(f"{options.classes_from} has no classes", fix="another --classes-from")
+        return Known(kind or other.label_kind, other.classes, is_closed=True)
+    # A table may give the label other values altogether.
+    is_same = earlier and earlier.label == label and (options.append or not options.tables)
+    if earlier and is_same and kind in (None, earlier.label_kind):
+        return Known(
+            earlier.label_kind, earlier.classes, earlier.label_edges if options.append else None
+        )
+    return Known(kind)
+
+
+def _command(verb: str, splits: Sequence[Split], options: Options) -> str:
+    """Spell the command with files by their names alone, since a dataset may have moved."""
+
+    def names(train_only: bool) -> tuple[str, ...]:
+        found = ("DATASET" if s.dataset else s.name for s in splits if s.train_only == train_only)
+        if len(distinct := list(dict.fromkeys(found))) <= 3:
+            return tuple(distinct)
+        start = os.path.commonprefix(distinct)  # noqa: RUF071
+        end = os.path.commonprefix([name[len(start) :][::-1] for name in distinct])  # noqa: RUF071
+        return (f"{start}*{end[::-1]}",)
+
+    # A web address's query may hold a signature.
+    tables = (one.partition("?")[0] if one.startswith("http") else one for one in options.tables)
+    shown = replace(
+        options,
+        tables=tuple(map(os.path.basename, tables)),
+        classes_from=options.classes_from and "DATASET",
+        train_only=names(train_only=True),
+    )
+    sources = map(shlex.quote, names(train_only=False))
+    return " ".join(["tarfold", verb, *sources, "-o OUT", *shown.flags()])
+
+
+class _Found:
+    """Collects the splits of all sources."""
+
+    def __init__(self, verb: str, root: str, keep_damaged: bool) -> None:
+        self.warnings: list[str] = []
+        self.datasets: dict[str, Manifest] = {}
+        self._splits: list[Split] = []
+        self._verb, self._root, self._keep_damaged = verb, root, keep_damaged
+
+    def add(self, patterns: list[str], train_only: bool) -> None:
+        places = [pattern.removesuffix(f"/{MANIFEST}") for pattern in patterns]
+        others = [place for place in places if not is_dataset(place)]
+        roots = sorted({resolved(place) for place in set(places) - set(others)})
+        if roots and self._verb != Shards.command:
+            raise UsageError(f"{roots[0]} is converted already", fix="tarfold reshard")
+        manifests = {root: read_manifest(open_store(root)) for root in roots}
+        splits = [split for pair in manifests.items() for split in Shards().splits(*pair)]
+        self.datasets |= {root: replace(one, shards=()) for root, one in manifests.items()}
+        self.warnings += missing_parts(manifests)
+        if others or not (roots or train_only):
+            sources = find_sources(others, self._verb, self._root, self._keep_damaged)
+            splits += sources.files
+            self.warnings += sources.warnings
+        # The outside data may lie in the folder of the main sources.
+        taken = {resolved(split.path) for split in self._splits}
+        splits = [split for split in splits if resolved(split.path) not in taken]
+        if not splits and not train_only:
+            raise UsageError("every source is also given to --train-only")
+        inside = os.path.join(resolved(self._root), "")
+        held = next((one.path for one in splits if resolved(one.path).startswith(inside)), None)
+        if held and self._verb == "reshard" and is_dataset(self._root):
+            raise UsageError(f"{self._root} holds the source {held}", fix="another folder after -o")
+        self._splits[:0] = [replace(split, train_only=train_only) for split in splits]
+
+    def whole(self, split: Split) -> str:
+        """Name what a split's records first came with: itself, or all parts of its dataset."""
+        return (
+            whole_name(split.dataset, self.datasets[split.dataset]) if split.dataset else split.path
+        )
+
+    def numbered(self) -> tuple[tuple[Split, ...], tuple[Source, ...]]:
+        """Return the splits with their numbers, and the files that their records came from."""
+        splits: list[Split] = []
+        origins: list[Source] = []
+        firsts: dict[str, int] = {}
+        for number, split in enumerate(self._splits):
+            if (whole := self.whole(split)) not in firsts:
+                firsts[whole] = len(origins)
+                own = [Source(split.name, split.size, split.compression, 0)]
+                origins += self.datasets[split.dataset].sources if split.dataset else own
+            splits.append(replace(split, number=number, origin=firsts[whole]))
+        return tuple(splits), tuple(origins)

@@ -1,0 +1,117 @@
+"""Saying before the long part starts that the disk will not do."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from tarfold.convert.plan.shards import ShardPlan, stored_sizes
+from tarfold.convert.scan.scanner import merge_scans, scan_file
+from tarfold.convert.schema.infer import ScanOptions, infer_schema
+from tarfold.convert.sources.protocol import Framed
+from tarfold.convert.task import Task
+from tarfold.convert.write.output import Output
+from tarfold.shards.arrays import ceil_div
+from tarfold.shards.errors import DataError, StorageError
+from tarfold.shards.sizes import size_text
+from tarfold.shards.storage.places import is_remote
+
+_SAMPLED_FILES, _SAMPLED_RECORDS = 8, 64
+#: No sources swell more than this, so with as much room nothing needs to be read.
+_AMPLE = 200
+#: An estimate from a sample only stops the job if that is sure not to fit.
+_DOUBT = 0.8
+
+
+def check_room(task: Task, output: Output, writers: int) -> Iterator[str]:
+    """Refuse a disk that a sample of the records shows too small, or warn of one that may be."""
+    total = task.size
+    if all(_free(folder) > _AMPLE * total for folder in _folders(output)):
+        return
+    payload, stored = _growth(task)
+    part = task.options.part
+    spill = payload * sum(file.size for file in task.splits if file.needs_spill)
+    if spill and part and not task.is_mapped:
+        spill = payload * total / part[1]
+    shards = stored * total / (part[1] if part else 1)
+    # What an earlier run of the command left is used again, or makes way.
+    left = sum(entry.size for entry in output.work.list(""))
+    if output.scratch and output.scratch != output.work.url(""):
+        left += sum(entry.stat().st_size for entry in os.scandir(output.scratch))
+    left += sum(_size(output.store.url(path)) for path in output.unlisted_paths())
+    for folder, need in _needs(task, output, spill, shards, writers).items():
+        if need * _DOUBT > _free(folder) + left:
+            raise _too_small(task, folder, need, _free(folder) + left)
+        if need > _free(folder) + left:
+            yield str(_too_small(task, folder, need, _free(folder) + left)).splitlines()[0]
+
+
+def check_room_for(
+    shards: Sequence[ShardPlan], task: Task, output: Output, writers: int, will_spill: bool
+) -> None:
+    """Refuse a disk that is too small for the planned shards."""
+    spill = sum(float(shard.rows["size"].sum()) for shard in shards) if will_spill else 0
+    stored = sum(float(shard.sizes.sum(dtype=float)) for shard in shards)
+    for folder, need in _needs(task, output, spill, stored, writers).items():
+        if need > _free(folder):
+            raise _too_small(task, folder, need, _free(folder))
+
+
+def _needs(
+    task: Task, output: Output, spill: float, shards: float, writers: int
+) -> dict[str, float]:
+    """Work out the bytes needed, with one folder for each disk."""
+    scratch, *root = _folders(output)
+    under_way = min(max(writers, 1) * task.options.shard_size, shards)
+    if not root:
+        return {scratch: spill + under_way}
+    if os.stat(scratch).st_dev != os.stat(root[0]).st_dev:
+        return {scratch: spill, root[0]: shards}
+    # A part's spills go one by one, as their shards are written.
+    is_freed = task.options.part and not task.is_mapped
+    return {root[0]: max(spill, shards) + min(spill, under_way) if is_freed else spill + shards}
+
+
+def _growth(task: Task) -> tuple[float, float]:
+    """Estimate the bytes of records, and bytes of shards, per byte of the sources."""
+    files, options = task.splits, task.source_options
+    if any(not isinstance(file.format, Framed) for file in files):
+        is_kept_whole = not (task.is_mapped or options.only or options.specs)
+        # Small samples are mostly headers, which no spill has.
+        return 0.2, 0.9 if is_kept_whole else 0
+    with suppress(DataError):  # the scan will say what is wrong
+        sampled = files[:: ceil_div(len(files), _SAMPLED_FILES)]
+        scans = [scan_file(file, options, limit=_SAMPLED_RECORDS) for file in sampled]
+        sizes = np.concatenate([scan.rows["size"] for scan in scans]).astype(np.int64)
+        stats, _ = merge_scans(scans)
+        kept = {key: one for key, one in stats.items() if not options.skips(key[0])}
+        schema = infer_schema(kept, len(sizes), "", ScanOptions(known=options.all_specs))
+        read = sum(scan.bytes_read for scan in scans)
+        stored = 0 if task.is_mapped else stored_sizes(schema, sizes).sum()
+        return float(sizes.sum() / read), float(stored / read)
+    return 0, 0
+
+
+def _folders(output: Output) -> list[str]:
+    assert output.scratch is not None
+    return [output.scratch] if is_remote(output.root) else [output.scratch, output.root]
+
+
+def _free(folder: str) -> int:
+    usage = shutil.disk_usage(folder)
+    return usage.free if usage.total else 2**62  # some network file systems do not tell
+
+
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.isfile(path) else 0
+
+
+def _too_small(task: Task, folder: str, need: float, free: int) -> StorageError:
+    parts = int(need * (task.options.part or (1, 1))[1] / max(free, 1) * 1.25) + 1
+    return StorageError(
+        f"the conversion needs about {size_text(need)} in {folder}, and {size_text(free)} are free",
+        fix=f"--work-dir on another disk, a bucket after -o, or --part 1/{parts} "
+        f"to --part {parts}/{parts}, one at a time",
+    )

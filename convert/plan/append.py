@@ -1,0 +1,78 @@
+"""Adding to a dataset: what it holds already, and one schema for its old and new samples."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from tarfold.convert.folds.keys import Keys, Words
+from tarfold.convert.schema.infer import Schema
+from tarfold.shards.arrays import Ints
+from tarfold.shards.errors import DataError
+from tarfold.shards.format.features import Feature
+from tarfold.shards.format.index import read_index_table
+from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.storage.places import open_store
+
+_HASHES = ("content_hash", "id_hash", "group_hash", "record_hash")
+
+
+@dataclass(frozen=True)
+class Base:
+    """The dataset that is appended to. The arrays are by its rows."""
+
+    manifest: Manifest
+    keys: Keys
+    record_hashes: Words
+    folds: Ints
+
+    @classmethod
+    def read(cls, root: str, manifest: Manifest) -> "Base":
+        store, shards = open_store(root), manifest.shards
+        table = pa.concat_tables(read_index_table(store, manifest, one, _HASHES) for one in shards)
+        content, ids, groups, records = (table[name].to_numpy() for name in _HASHES)
+        folds = np.repeat([shard.fold for shard in shards], [shard.samples for shard in shards])
+        return cls(manifest, Keys(content, ids, groups), records, folds)
+
+
+def merge_features(older: Sequence[Feature], schema: Schema) -> tuple[Feature, ...]:
+    """Describe old and new samples together. Old features keep their numbers and storage."""
+    newer = {feature.name: feature for feature in schema.features}
+    merged = []
+    for old in older:
+        new = newer.pop(old.name, None)
+        if new is None or not new.present:
+            merged.append(replace(old, optional=True))
+        elif not old.present:
+            merged.append(replace(new, key=old.key, stem=old.stem, optional=True))
+        elif _fits(old, new, schema):
+            merged.append(old.merged(new))
+        else:
+            narrow = " stored as int32" if old.is_narrowed else ""
+            raise DataError(
+                f"the new records' {old.name!r} does not fit the dataset's",
+                found=f"{new.describe()} in the new records, {old.describe()}"
+                f"{narrow} in the dataset",
+                fix="convert all the sources together, with --overwrite",
+            )
+    return (*merged, *(replace(feature, optional=True) for feature in newer.values()))
+
+
+def _fits(old: Feature, new: Feature, schema: Schema) -> bool:
+    if old.content != new.content or (old.steps is None) != (new.steps is None):
+        return False
+    if (old.single and not new.single) or len(old.shape) != len(new.shape):
+        return False
+    is_narrower = np.can_cast(new.dtype or "u1", old.dtype or "u1")
+    if old.content in ("image", "audio"):
+        channels = old.item_shape[-1], new.item_shape[-1]
+        can_spread = old.content == "audio" or channels in ((3, 1), (4, 1), (4, 2), (4, 3))
+        return (channels[0] == channels[1] or can_spread) and is_narrower
+    if old.content == "array":
+        return old.dtype == new.dtype and (old.storage != "packed" or old.shape == new.shape)
+    if old.content == "number":
+        least, most = schema.stats[new.name].range or (0, 0)
+        is_held = old.stored_dtype != "int32" or -(2**31) <= least <= most < 2**31
+        return is_held and is_narrower
+    return True

@@ -1,0 +1,1 @@
+"""A record in memory, whatever its source. Nothing here reads or writes a file."""

@@ -1,0 +1,88 @@
+"""Python values, as a `map` function or a JSON member gives them, as a record's values."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from tarfold.convert.records.record import (
+    ABSENT,
+    NUMBER_TYPES,
+    TYPE_OF_DTYPE,
+    BadValueError,
+    Record,
+    Value,
+    join_steps,
+)
+from tarfold.shards.format.features import Feature
+
+
+def to_record(sample: Any, features: Mapping[str, Feature]) -> Record:
+    """Turn a dict into a record. The types of its earlier `features` hold where values fit."""
+    if not isinstance(sample, Mapping):
+        raise BadValueError(
+            f"map must return a dict, not {type(sample).__name__}",
+            "end it with `return record`; to leave samples out, use ds.select() when loading",
+        )
+    record = {}
+    for name, value in sample.items():
+        if not isinstance(name, str):
+            raise BadValueError(f"map returned the key {name!r}, which is no str")
+        before = features.get(name)
+        if before and before.steps is not None and isinstance(value, list):
+            steps = [_like(before, step) for step in value]
+            record[before.source_name, True] = join_steps(name, steps)
+        else:
+            record[name, False] = _like(before, value) if before else to_value(name, value)
+    return record
+
+
+def _like(before: Feature, value: Any) -> Value:
+    """Convert a value so that a member stays one, and so does a list of numbers, if it can."""
+    if before.source_type == "member" and isinstance(value, str | bytes):
+        return Value("member", to_value(before.name, value).items)
+    is_flat = (
+        isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.name in TYPE_OF_DTYPE
+    )
+    if before.content == "number" and is_flat:
+        return Value(TYPE_OF_DTYPE[value.dtype.name], value.astype(value.dtype.name, copy=False))
+    return to_value(before.name, value, "double" if before.dtype == "float64" else "float")
+
+
+def to_value(name: str, value: Any, floats: str = "float") -> Value:
+    """Turn a Python value into a record's. Floats get the type `floats`, and None is absent."""
+    if value is None:
+        return ABSENT
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    if not items:
+        return Value(None, [])
+    if all(isinstance(item, str | bytes | bytearray) for item in items):
+        return Value(
+            "bytes", [one.encode() if isinstance(one, str) else bytes(one) for one in items]
+        )
+    if all(isinstance(item, Real | np.bool_) for item in items):
+        return _numbers(name, items, floats)
+    if all(hasattr(item, "__array__") for item in items):
+        arrays = [np.asarray(item) for item in items]
+        if all(array.dtype.kind in "biufc" and array.itemsize <= 16 for array in arrays):
+            # Bytes in the machine's order, like all other numbers.
+            return Value("array", [array.astype(array.dtype.name, copy=False) for array in arrays])
+    raise BadValueError(
+        f"{name!r} is a {type(value).__name__} that a shard cannot hold",
+        "numbers, str, bytes, NumPy arrays of numbers, or a list of one of these",
+    )
+
+
+def _numbers(name: str, items: list[Any], floats: str) -> Value:
+    numbers = np.array(items)
+    if numbers.dtype.kind == "f":
+        kind = (
+            TYPE_OF_DTYPE.get(numbers.dtype.name, "float")
+            if isinstance(items[0], np.generic)
+            else floats
+        )
+        return Value(kind, numbers.astype(NUMBER_TYPES[kind]))
+    if numbers.dtype.kind not in "biu" or numbers.max() > np.iinfo(np.int64).max:
+        raise BadValueError(f"{name!r} has a number that int64 cannot hold", "return it as str")
+    return Value("int64", numbers.astype(np.int64))

@@ -1,0 +1,82 @@
+"""Sharing work among this machine's cores. Parsing holds the GIL, so that takes processes."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeVar
+
+from tarfold.convert.sources.protocol import Split
+from tarfold.shards.errors import TarfoldError
+from tarfold.shards.machine import available_cpus, available_memory
+from tarfold.shards.progress import Progress
+from tarfold.shards.workers import Workers, ahead, notify
+
+_T = TypeVar("_T")
+
+#: Less than this much work per process is done sooner than the process is started.
+_BYTES_PER_WORKER = 4 * 2**20
+_WORKER_MEMORY = 400 * 2**20
+
+
+class StoppedError(Exception):
+    """Ends work that is no longer wanted."""
+
+
+def worker_count(splits: Sequence[Split]) -> int:
+    """Choose how many processes these sources are worth. With 0, threads do the work."""
+    size = sum(split.size * (1 if split.compression == "none" else 4) for split in splits)
+    count = min(available_cpus(), size // _BYTES_PER_WORKER, available_memory() // _WORKER_MEMORY)
+    return count if count > 1 else 0
+
+
+class Cores:
+    """Runs work for any thread, in an idle process if there are any, and shows its progress."""
+
+    def __init__(self, progress: Progress, splits: Sequence[Split] = (), preload: str = "") -> None:
+        """Start as many processes as `splits` are worth. Each imports `preload` meanwhile."""
+        self.progress, self.count = progress, worker_count(splits) if splits else 0
+        self.stopped = threading.Event()
+        self._workers = Workers(self.count, preload)
+        self._size = sum(split.size for split in splits)
+
+    @property
+    def threads(self) -> int:
+        """How many callers keep the cores busy. With some to spare, an idle process finds work."""
+        return 2 * self.count or min(available_cpus(), 8)
+
+    def can_share(self, split: Split) -> bool:
+        """Say whether the split is so large that several processes should work on it."""
+        return split.size * 2 * self.count > self._size
+
+    def advance(self, amount: int) -> None:
+        """Report that more is done, and end the caller's work if all has been stopped."""
+        if self.stopped.is_set():
+            raise StoppedError
+        self.progress.advance(amount)
+
+    def call(self, function: Callable[..., _T], *args: Any, **options: Any) -> _T:
+        """Call a function that reports its progress to a parameter named `advance`."""
+        if not self.count:
+            return function(*args, **options, advance=self.advance)
+        call = partial(function, *args, **options, advance=notify)
+        return self._workers.call(call, hear=self.advance)
+
+    def map(self, function: Callable[[Any], _T], items: Iterable[Any]) -> Iterator[_T]:
+        """Call a function on each item in the processes, and yield results and errors in order."""
+
+        def calls(pool: Executor) -> Iterator[Future[_T]]:
+            try:
+                yield from (pool.submit(self._workers.call, function, item) for item in items)
+            except TarfoldError as error:
+                failed: Future[_T] = Future()
+                failed.set_exception(error)
+                yield failed
+
+        with ThreadPoolExecutor(self.count) as pool:
+            yield from map(Future.result, ahead(calls(pool), 2 * self.count))
+
+    def close(self) -> None:
+        """Stop all work under way, and end the processes."""
+        self.stopped.set()
+        self._workers.close()

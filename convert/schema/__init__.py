@@ -1,0 +1,1 @@
+"""Stage 2: the statistics that a scan keeps of each feature, and the meaning that follows."""

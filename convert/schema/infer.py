@@ -1,0 +1,192 @@
+"""From the sums over all records to a schema: what each feature means, and how it is stored."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+
+import numpy as np
+
+from tarfold.convert.records.record import FeatureId
+from tarfold.convert.schema.meaning import Meaning, find_meaning
+from tarfold.convert.schema.specs import Spec
+from tarfold.convert.schema.statistics import FeatureStats
+from tarfold.convert.schema.suggest import suggest_id, suggest_label
+from tarfold.convert.sources.protocol import Reading
+from tarfold.shards.errors import DataError, command_flag, some
+from tarfold.shards.format.features import RESERVED, Feature, Storage, free_name, varies
+from tarfold.shards.format.manifest import Manifest
+
+# A member costs a 512-byte header and as much padding, so what is smaller shares the JSON member.
+_INLINE_NUMBERS = 16
+_INLINE_MEAN_BYTES = 256
+_STEM_LENGTH = 40
+_INT32 = np.iinfo(np.int32)
+
+
+@dataclass(frozen=True)
+class ScanOptions:
+    """Says which features a scan looks at, what is known of them, and which values it keeps."""
+
+    specs: Mapping[str, Spec] = field(default_factory=dict)
+    #: What an earlier conversion found. Unlike `specs`, these may name features that are not there.
+    known: Mapping[str, Spec] = field(default_factory=dict)
+    #: If not empty, all other features but the roles are skipped.
+    only: tuple[str, ...] = ()
+    #: The labels, the id and the like.
+    roles: tuple[str, ...] = ()
+    #: The features whose values are kept for each record: the roles, and those that a table has.
+    keep: tuple[str, ...] = ()
+    skip_corrupt: bool = False
+    tally_limit: int = 256
+    #: As in `Reading`.
+    datasets: Mapping[str, Manifest] = field(default_factory=dict)
+
+    @property
+    def all_specs(self) -> dict[str, Spec]:
+        return {**self.known, **self.specs}
+
+    def spec(self, name: str) -> Spec | None:
+        return self.specs.get(name) or self.known.get(name)
+
+    def skips(self, name: str) -> bool:
+        is_left_out = bool(self.only) and name not in self.only and name not in self.roles
+        return is_left_out or self.spec(name) == Spec("skip")
+
+    def start_reading(self) -> Reading:
+        """Start a pass over a split."""
+        return Reading(self.roles, self.datasets, [] if self.skip_corrupt else None)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The features of some records, with the statistics that they were inferred from."""
+
+    features: tuple[Feature, ...]
+    #: The sums behind each feature, by its name.
+    stats: dict[str, FeatureStats]
+    records: int
+    warnings: tuple[str, ...]
+
+    def require(self, name: str, flag: str, where: str) -> Feature:
+        """Return the feature that `flag` names, or raise an error that lists what there is."""
+        for feature in self.features:
+            if feature.name == name and feature.present:
+                return feature
+        raise _no_such_feature(name, flag, where, self)
+
+    def describe(self, feature: Feature) -> str:
+        stats = self.stats[feature.name]
+        counted = feature.single and stats.tally and not stats.tally_full
+        values = f", {len(stats.tally):,} values" if counted else ""
+        return f"{feature.name} ({feature.describe()}{values})"
+
+
+def infer_schema(
+    stats: dict[FeatureId, FeatureStats],
+    records: int,
+    where: str,
+    options: ScanOptions,
+    inline: Collection[str] = (),
+    older: Sequence[Feature] = (),
+) -> Schema:
+    """Decide each feature. Those named in `inline` go in the index whatever their size, and new
+    ones get no stem or key of the `older` ones."""
+    if not records:
+        raise DataError(f"no records in {where}", fix="check that the files are whole")
+    kept = {key: one for key, one in stats.items() if not options.skips(key[0])}
+    if not any(one.type for one in kept.values()):
+        raise DataError(
+            f"the {records:,} records in {where} have no feature with a value",
+            fix="check that they are Examples, and that --feature does not skip them all",
+        )
+    warnings: list[str] = []
+    names = {name for name, _ in kept}
+    names |= {feature.key for feature in older}
+    stems = {feature.stem for feature in older}
+    features, by_name = [], {}
+    for (source_name, is_list), one in kept.items():
+        name = source_name
+        if is_list and (source_name, False) in kept:
+            name = free_name(f"{source_name}.steps", names)
+            warnings.append(f"{source_name!r} is also a feature list; the list is named {name!r}")
+        key = name
+        if name in RESERVED:
+            key = free_name(name, {*names, *RESERVED})
+            warnings.append(
+                f"tarfold uses the name {name!r}, so batches have that feature as {key!r}"
+            )
+        names |= {name, key}
+        meaning = find_meaning(one, kept.values())
+        warnings += meaning.warnings
+        feature = _feature(one, meaning, records, name in inline)
+        features.append(replace(feature, name=name, key=key, stem=_stem(name, stems)))
+        by_name[name] = one
+    schema = Schema(tuple(features), by_name, records, tuple(warnings))
+    for flag, named in (("--feature", options.specs), ("--only", options.only)):
+        if unknown := set(named) - {name for name, _ in stats}:
+            raise _no_such_feature(min(unknown), flag, where, schema)
+    return schema
+
+
+def _feature(stats: FeatureStats, meaning: Meaning, records: int, inline: bool) -> Feature:
+    storage = _storage(stats, meaning, inline)
+    stored = meaning.dtype if meaning.content in ("number", "array") else None
+    if storage == "packed" and meaning.content == "number" and stats.type == "int64":
+        least, most = stats.range or (0, 0)
+        stored = "int32" if _INT32.min <= least and most <= _INT32.max else "int64"
+    return Feature(
+        name=stats.name,
+        key=stats.name,
+        source_name=stats.name,
+        source_type=stats.type,
+        content=meaning.content,
+        dtype=meaning.dtype,
+        present=stats.present,
+        optional=stats.present < records,
+        length=stats.length or (0, 0),
+        steps=stats.steps,
+        shape=meaning.shape,
+        formats=meaning.formats,
+        mask=meaning.mask,
+        sample_rates=meaning.sample_rates,
+        storage=storage,
+        stem="",
+        stored_dtype=stored,
+    )
+
+
+def _storage(stats: FeatureStats, meaning: Meaning, inline: bool) -> Storage:
+    if meaning.content == "number":
+        return "inline" if inline or stats.most_items <= _INLINE_NUMBERS else "packed"
+    if meaning.content == "array":
+        # A packed member's size must tell how many items it holds.
+        return "members" if varies(meaning.shape) or (0, 0) in meaning.shape else "packed"
+    if meaning.content in ("image", "audio") or stats.type == "member":
+        return "members"
+    return "inline" if inline or stats.size <= _INLINE_MEAN_BYTES * stats.items else "members"
+
+
+def _stem(name: str, taken: set[str]) -> str:
+    """Make a name that is safe in any tar, file system and reader, and add it to `taken`."""
+    base = re.sub(r"[^a-z0-9]+", "_", name.lower())[:_STEM_LENGTH].strip("_") or "feature"
+    stem, number = base, len(taken)
+    while stem in taken:
+        stem = f"{base}_{number}"
+        number += 1
+    taken.add(stem)
+    return stem
+
+
+def _no_such_feature(name: str, flag: str, where: str, schema: Schema) -> DataError:
+    present = [feature for feature in schema.features if feature.present]
+    by_folded = {feature.name.casefold(): feature.name for feature in present}
+    guesses = [by_folded[match] for match in get_close_matches(name.casefold(), by_folded, 1, 0.7)]
+    suggest = {"--label": suggest_label, "--id": suggest_id}.get(flag)
+    if suggest and (suggestion := suggest(present, schema.stats)):
+        guesses.append(suggestion)
+    return DataError(
+        f"no feature named {name!r} has a value in {where}",
+        found=some([schema.describe(feature) for feature in present], 20),
+        fix=command_flag(flag, guesses[0]) if guesses else f"one of these names after {flag}",
+    )

@@ -1,0 +1,222 @@
+"""What a feature's bytes mean, judged over all its records, unless `--feature` says."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tarfold.convert.records.record import NUMBER_TYPES
+from tarfold.convert.schema.probe import Kind
+from tarfold.convert.schema.statistics import FeatureStats, ItemGroup
+from tarfold.shards.errors import DataError, feature_flag
+from tarfold.shards.format.features import Content, Span
+from tarfold.shards.format.media import ENCODED_SUFFIXES, TEXT_SUFFIXES, member_format
+
+_MASK_NAME = re.compile(
+    r"mask|seg|label|annot|class|instance|trimap|semantic|panoptic|(\b|_)gt(\b|_)"
+)
+#: A lossless one-channel image with no more values than this is taken for a map of classes.
+_MASK_VALUES = 32
+#: Raw arrays of small numbers are valid UTF-8 too, but made of control characters.
+_TEXT_CONTROL_SHARE = 0.02
+_PROBED_AS = {
+    "image": "image",
+    "rgba": "image",
+    "mask": "image",
+    "audio": "audio",
+    "tensor": "tensor",
+}
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """Says what a feature holds, before its storage is chosen."""
+
+    content: Content
+    dtype: str | None = None
+    shape: tuple[Span, ...] = ()
+    formats: tuple[str, ...] = ()
+    mask: bool = False
+    sample_rates: tuple[int, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+Groups = list[tuple[Kind, ItemGroup]]
+
+
+def find_meaning(stats: FeatureStats, siblings: Iterable[FeatureStats]) -> Meaning:
+    """Decide what a feature holds, from its statistics and those of the others."""
+    said = stats.spec.meaning if stats.spec else None
+    if stats.spec and said == "array":
+        shape = tuple((max(n, 0), max(n, 0)) for n in stats.spec.shape)
+        groups = _groups(stats, "array")
+        return Meaning("array", stats.spec.dtype, _shape(groups) if groups else shape)
+    if stats.type is None:
+        return Meaning("nothing")
+    if stats.type in NUMBER_TYPES:
+        return Meaning("number", NUMBER_TYPES[stats.type])
+    if stats.type == "array":
+        return _arrays(stats)
+    if said == "bytes":
+        return Meaning("bytes")
+    if said == "text":
+        if stats.not_utf8_at:
+            raise _contradiction(stats, f"is not UTF-8 text in {stats.not_utf8_at}")
+        return Meaning("text")
+    content = _PROBED_AS[said] if said else _majority(stats)
+    if stats.type == "member" and content in (None, "tensor"):
+        return _member(stats)
+    if content is None:
+        is_text = not stats.not_utf8_at and stats.control_bytes <= _TEXT_CONTROL_SHARE * stats.size
+        return Meaning("text" if is_text else "bytes")
+    if content == "tensor":
+        return _tensor(stats)
+    groups = _groups(stats, content) + (_groups(stats, "frames") if content == "image" else [])
+    if not groups:
+        raise _contradiction(stats, f"holds no {content} that tarfold can decode")
+    meaning = _audio(stats, groups) if content == "audio" else _image(stats, groups, siblings)
+    return _with_strays(stats, groups, meaning)
+
+
+def _groups(stats: FeatureStats, content: str) -> Groups:
+    return [
+        (key[0], group) for key, group in stats.groups.items() if key and key[0].content == content
+    ]
+
+
+def _shape(groups: Groups) -> tuple[Span, ...]:
+    axes = zip(*(group.shape for _, group in groups), strict=True)
+    return tuple((min(s[0] for s in spans), max(s[1] for s in spans)) for spans in axes)
+
+
+def _formats(groups: Groups) -> tuple[str, ...]:
+    return tuple(sorted({kind.format for kind, _ in groups}))
+
+
+def _majority(stats: FeatureStats) -> str | None:
+    """Find what half of the items are. A few broken files do not turn photos into bytes."""
+    counts: Counter[str] = Counter()
+    for key, group in stats.groups.items():
+        if key:
+            counts["image" if key[0].content == "frames" else key[0].content] += group.count
+    filled = stats.items - stats.empty_items
+    return next((content for content, n in sorted(counts.items()) if 2 * n >= filled), None)
+
+
+def _contradiction(stats: FeatureStats, what: str) -> DataError:
+    return DataError(f"the feature {stats.name!r} {what}", fix=feature_flag(stats.name, "bytes"))
+
+
+def _left_as_bytes(stats: FeatureStats, why: str) -> Meaning:
+    if stats.spec:
+        raise _contradiction(stats, why)
+    return Meaning("bytes", warnings=(f"{stats.name!r} stays bytes: it {why}",))
+
+
+def _arrays(stats: FeatureStats) -> Meaning:
+    groups = _groups(stats, "array")
+    if len(groups) > 1:
+        kinds = (f"{len(one.shape)}-axis {kind.dtype} in {one.first}" for kind, one in groups[:2])
+        raise DataError(
+            f"the arrays of {stats.name!r} are {' but '.join(kinds)}",
+            fix="give them all one type and one number of axes",
+        )
+    return Meaning("array", groups[0][0].dtype, _shape(groups)) if groups else Meaning("nothing")
+
+
+def _member(stats: FeatureStats) -> Meaning:
+    """Judge a tar's member by its suffix, as webdataset does."""
+    suffix = member_format(stats.name)
+    if suffix in TEXT_SUFFIXES and not stats.name.endswith(".gz"):
+        return Meaning("bytes" if stats.not_utf8_at else "text")
+    return Meaning("encoded", formats=(suffix,)) if suffix in ENCODED_SUFFIXES else Meaning("bytes")
+
+
+def _tensor(stats: FeatureStats) -> Meaning:
+    if not stats.groups:
+        return _left_as_bytes(stats, "has no values")
+    (first_key, first), *others = stats.groups.items()
+    if others or first_key is None or first_key[0].content != "tensor":
+        kinds = [
+            f"a {key[1]}-axis {key[0].dtype} tensor in {group.first}"
+            if key and key[0].content == "tensor"
+            else f"no numeric tensor in {group.first}"
+            for key, group in list(stats.groups.items())[:2]
+        ]
+        return _left_as_bytes(stats, f"holds {' but '.join(kinds)}")
+    return Meaning("array", first_key[0].dtype, first.shape, ("tensor",))
+
+
+def _audio(stats: FeatureStats, groups: Groups) -> Meaning:
+    rates = tuple(sorted({kind.sample_rate for kind, _ in groups}))
+    dtype = np.result_type(*{kind.dtype for kind, _ in groups}).name
+    mixed = f"{stats.name!r} mixes sample rates {rates}, and is not resampled when loaded"
+    warnings = (mixed,) if len(rates) > 1 else ()
+    return Meaning("audio", dtype, _shape(groups), _formats(groups), False, rates, warnings)
+
+
+def _image(stats: FeatureStats, groups: Groups, siblings: Iterable[FeatureStats]) -> Meaning:
+    said = stats.spec.meaning if stats.spec else None
+    if not said and (stacks := _groups(stats, "frames")):
+        return _left_as_bytes(
+            stats,
+            f"has several frames or pages in {stacks[0][1].first}; "
+            f"{feature_flag(stats.name, 'image')} decodes the first of each",
+        )
+    height, width, (least, most) = _shape(groups)
+    if most > 4 and least != most:
+        return _left_as_bytes(stats, f"mixes images of {least} and of {most} channels")
+    one_channel = all(kind.palette or group.shape[2] == (1, 1) for kind, group in groups)
+    mask = said == "mask" or (not said and _is_mask(stats, groups, one_channel, siblings))
+    warnings = []
+    if said == "rgba":
+        if most > 4:
+            raise _contradiction(stats, f"has {most} channels")
+        channels = 4
+    elif mask and one_channel:
+        channels = 1
+    elif least == most:
+        channels = most
+    else:
+        channels = 3 if most > 2 else 1
+        if most in (2, 4) or least == 2:
+            warnings.append(
+                f"only some images of {stats.name!r} have an alpha channel, so it is dropped when "
+                f"they are decoded; {feature_flag(stats.name, 'rgba')} keeps it"
+            )
+    if mask and not said and any(kind.palette for kind, _ in groups):
+        warnings.append(
+            f"{stats.name!r} is taken for a label mask, and decodes to its palette's numbers; "
+            f"{feature_flag(stats.name, 'image')} gives the colours"
+        )
+    dtype = np.result_type(*{kind.dtype for kind, _ in groups}).name
+    shape = (height, width, (channels, channels))
+    return Meaning("image", dtype, shape, _formats(groups), mask, warnings=tuple(warnings))
+
+
+def _is_mask(
+    stats: FeatureStats, groups: Groups, one_channel: bool, siblings: Iterable[FeatureStats]
+) -> bool:
+    """Guess whether images are masks by their name, values and company, since bytes cannot tell."""
+    if any(kind.format == "jpeg" or kind.dtype.startswith("float") for kind, _ in groups):
+        return False
+    if _MASK_NAME.search(stats.name.lower()):
+        return True
+    beside_images = any(other is not stats and _groups(other, "image") for other in siblings)
+    return one_channel and beside_images and max(stats.pixel_values, default=0) <= _MASK_VALUES
+
+
+def _with_strays(stats: FeatureStats, groups: Groups, meaning: Meaning) -> Meaning:
+    """Warn of the items that are not what the rest are: they are kept, and fail to decode."""
+    known = {id(group) for _, group in groups}
+    strays = [group for group in stats.groups.values() if id(group) not in known]
+    if not strays or meaning.content == "bytes":
+        return meaning
+    warning = (
+        f"{sum(group.count for group in strays):,} of the {stats.items:,} values of {stats.name!r} "
+        f"are no readable {meaning.content}, the first in {strays[0].first}. They are kept: "
+        "load with on_error='mask' to pass over them"
+    )
+    return replace(meaning, warnings=(*meaning.warnings, warning))

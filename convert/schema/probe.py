@@ -1,0 +1,112 @@
+"""What one byte string is, told from its header."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+
+from tarfold.convert.records.record import BadValueError
+from tarfold.convert.sources.tfrecord.tensor import parse_tensor
+from tarfold.shards.errors import feature_flag
+from tarfold.shards.format import media
+
+
+class Kind(NamedTuple):
+    """Holds what items must share, more or less, to go in one batch."""
+
+    #: "image", "frames" (an animation or a stack of pages), "audio" or "tensor".
+    content: str
+    format: str
+    dtype: str
+    palette: bool = False
+    sample_rate: int = 0
+
+
+Probe = tuple[Kind, tuple[int, ...]]
+
+_GREY_DEPTHS = {"I;16": "uint16", "I;16B": "uint16", "I": "int32", "F": "float32"}
+_JPEG = Kind("image", "jpeg", "uint8")
+
+
+def probe(name: str, data: bytes) -> Probe | None:
+    """Find the kind and shape of a media file or tensor. All else, and damage, gives None."""
+    encoding = media.media_format(data)
+    if encoding is None:
+        array = parse_tensor(data)
+        return None if array is None else (Kind("tensor", "tensor", array.dtype.name), array.shape)
+    try:
+        if encoding in media.AUDIO_FORMATS:
+            return _audio(data, encoding)
+        kind, shape = _image(data, encoding)
+    except Exception as error:  # each decoder has errors of its own for a header that is broken
+        if type(error).__name__ == "DecompressionBombError":
+            raise _too_large(name, "an image") from None
+        return None
+    if shape[0] * shape[1] * max(shape[2] // 4, 1) > media.MAX_PIXELS:
+        raise _too_large(name, f"an image of {shape[0]:,} x {shape[1]:,}")
+    return (kind, shape) if min(shape) > 0 else None
+
+
+def count_values(data: bytes, encoding: str) -> int | None:
+    """Count a one-channel image's different values. Returns None if it cannot be decoded."""
+    try:
+        return len(np.unique(np.asarray(media.open_with_pillow(data, encoding))))
+    except Exception:  # the loader reports it, by its sample
+        return None
+
+
+def _too_large(name: str, what: str) -> BadValueError:
+    return BadValueError(
+        f"{name!r} is {what}, past the limit of {media.MAX_PIXELS:,} pixels",
+        f"{feature_flag(name, 'bytes')} keeps it without decoding",
+    )
+
+
+def _image(data: bytes, encoding: str) -> Probe:
+    if encoding == "jpeg":
+        try:
+            height, width, colours, _ = simplejpeg.decode_jpeg_header(data, strict=False)
+            return _JPEG, (height, width, 1 if colours == "Gray" else 3)
+        except (KeyError, ValueError):
+            pass  # Pillow reads chroma layouts that TurboJPEG has no name for
+    if encoding == "tiff" and (plain := _plain_tiff(data)):
+        return plain
+    image = media.open_with_pillow(data, encoding)
+    animated = encoding != "jpeg" and getattr(image, "is_animated", False)
+    if encoding == "png" and media.is_deep_png(data):
+        dtype, channels = "uint16", media.png_channels(data)
+    elif image.mode in ("1", "L", *_GREY_DEPTHS):
+        dtype, channels = _GREY_DEPTHS.get(image.mode, "uint8"), 1
+    elif image.mode == "P":
+        dtype, channels = "uint8", 4 if image.has_transparency_data else 3
+    else:
+        dtype, channels = "uint8", {"LA": 2, "RGBA": 4, "PA": 4}.get(image.mode, 3)
+    kind = Kind("frames" if animated else "image", encoding, dtype, palette=image.mode == "P")
+    return kind, (image.height, image.width, channels)
+
+
+def _plain_tiff(data: bytes) -> Probe | None:
+    import tifffile
+
+    with tifffile.TiffFile(io.BytesIO(data)) as file:
+        page = file.pages.first
+        if not media.is_plain_tiff(page) or page.dtype is None:
+            return None
+        # Further pages that are no thumbnails of the first are data of their own.
+        stack = page.imagedepth > 1 or any(
+            not other.aspage().is_reduced for other in file.pages[1:8]
+        )
+        kind = Kind("frames" if stack else "image", "tiff", page.dtype.name)
+        return kind, (int(page.imagelength), int(page.imagewidth), int(page.samplesperpixel))
+
+
+def _audio(data: bytes, encoding: str) -> Probe | None:
+    import soundfile
+
+    info = soundfile.info(io.BytesIO(data))
+    # A streamed FLAC does not say its length, and then claims the largest there is.
+    if info.frames * info.channels > media.MAX_AUDIO_VALUES:
+        return None
+    dtype = "float64" if info.subtype in ("DOUBLE", "PCM_32") else "float32"
+    return Kind("audio", encoding, dtype, sample_rate=info.samplerate), (info.frames, info.channels)

@@ -1,0 +1,151 @@
+"""From the user's files, folders and globs, local or remote, to the files that they name."""
+
+import fnmatch
+import glob
+import os
+import re
+import stat
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from braceexpand import braceexpand
+
+from tarfold.shards.errors import StorageError, os_errors
+from tarfold.shards.format import MANIFEST
+from tarfold.shards.format.manifest import is_dataset
+from tarfold.shards.storage.places import is_remote, open_store
+from tarfold.shards.storage.remote.faults import expiry_advice
+from tarfold.shards.storage.store import Entry, MissingFileError
+
+WORK_FOLDER = ".tarfold-work"
+
+# Folders of tools, and of jobs that did not finish: records in them would be repeats.
+_TOOL_FOLDER = re.compile(
+    r"\.git|\.ipynb_checkpoints|__MACOSX|__pycache__|_temporary|\.tarfold-work.*|beam-temp-.*"
+    r"|.*\.incomplete\w*"
+)
+_MOST_FILES = 10**7
+
+
+class Listing:
+    """Expands the user's patterns into files, and notes the folders that it passes over."""
+
+    def __init__(self, exclude: str | None) -> None:
+        """The folder `exclude` is not searched, unless it is itself asked for."""
+        self._exclude = exclude
+        #: What was passed over, by the reason.
+        self.skipped: dict[str, list[str]] = defaultdict(list)
+
+    def files(self, pattern: str) -> Iterator[Entry]:
+        # A local name that exists is never a pattern, whatever brackets it has.
+        is_literal = not is_remote(pattern) and os.path.lexists(pattern)
+        if not is_literal and (options := _braces(pattern)) != [pattern]:
+            for option in options:
+                yield from self.files(option)
+        elif is_remote(pattern):
+            yield from self._objects(pattern)
+        else:
+            yield from map(_local_entry, self._local(pattern, is_literal))
+
+    def _local(self, pattern: str, is_literal: bool) -> Iterator[str]:
+        matches = [pattern] if is_literal else sorted(glob.glob(pattern, recursive=True))
+        if not matches:
+            raise _no_match(pattern)
+        visited = {os.path.realpath(self._exclude)} if self._exclude else set()
+        for match in matches:
+            if not os.path.isdir(match):
+                yield os.path.normpath(match)
+            elif is_literal or not self._passes_over(match):
+                yield from self._walk(os.path.normpath(match), visited)
+
+    def _walk(self, folder: str, visited: set[str]) -> Iterator[str]:
+        visited.add(os.path.realpath(folder))
+        with os_errors("list", folder):
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        for entry in entries:
+            path = os.path.normpath(entry.path)
+            if not entry.is_dir():
+                yield path
+            elif os.path.realpath(path) not in visited and not self._passes_over(path):
+                yield from self._walk(path, visited)
+
+    def _passes_over(self, folder: str) -> bool:
+        name = os.path.basename(os.path.normpath(folder))
+        if name == WORK_FOLDER and os.path.dirname(folder) == os.path.normpath(self._exclude or ""):
+            return True
+        return self._skips(folder, is_dataset(folder))
+
+    def _skips(self, folder: str, holds_dataset: bool) -> bool:
+        """Say whether a folder is a tool's or a dataset's, and if so note it."""
+        is_tools = bool(_TOOL_FOLDER.fullmatch(os.path.basename(os.path.normpath(folder))))
+        why = "folders of other tools" if is_tools else "converted datasets"
+        if (is_tools or holds_dataset) and folder not in self.skipped[why]:
+            self.skipped[why].append(folder)
+        return is_tools or holds_dataset
+
+    def _objects(self, url: str) -> list[Entry]:
+        parts, store = url.split("/"), open_store(url)
+        if url.startswith("http"):
+            return [store.entry("")._replace(path=url)]
+        if len(parts) > 3 and "*" not in url:
+            with suppress(MissingFileError):
+                return [store.entry("")._replace(path=url)]
+        fixed = next((n for n, part in enumerate(parts) if n > 2 and glob.has_magic(part)), None)
+        found = [] if "*" in url else self._below(url, [])
+        if not found and fixed is not None:
+            found = self._below("/".join(parts[:fixed]), parts[fixed:])
+        if not found:
+            raise _no_match(url)
+        return found
+
+    def _below(self, root: str, pattern: Sequence[str]) -> list[Entry]:
+        """List the objects that the pattern matches, themselves or by a folder above them."""
+        entries = [one._replace(path=f"{root}/{one.path}") for one in open_store(root).list("")]
+        folders = {os.path.dirname(entry.path) for entry in entries}
+        manifests = (one.path for one in entries if os.path.basename(one.path) == MANIFEST)
+        datasets = {one for one in map(os.path.dirname, manifests) if f"{one}/index" in folders}
+
+        def is_wanted(path: str) -> bool:
+            names = path[len(root) + 1 :].split("/")
+            if not _matches(pattern, names):
+                return False
+            above = ("/".join([root, *names[:depth]]) for depth in range(1, len(names)))
+            return not any(f == self._exclude or self._skips(f, f in datasets) for f in above)
+
+        return [entry for entry in entries if is_wanted(entry.path)]
+
+
+def _matches(pattern: Sequence[str], names: Sequence[str]) -> bool:
+    """Say whether the pattern matches the path, or one of the folders above it.
+
+    `**` enters hidden folders and `*` skips hidden files, which no setting of wcmatch gives.
+    """
+    if not pattern or not names:
+        return not pattern
+    if pattern[0] == "**":
+        return _matches(pattern[1:], names) or _matches(pattern, names[1:])
+    is_hidden = names[0].startswith(".") and not pattern[0].startswith(".")
+    is_match = not is_hidden and fnmatch.fnmatchcase(names[0], pattern[0])
+    return is_match and _matches(pattern[1:], names[1:])
+
+
+def _braces(pattern: str) -> list[str]:
+    """Expand shard-{000..011}.tar, as WebDataset's users write it."""
+    try:
+        return list(islice(braceexpand(pattern, escape=False), _MOST_FILES))
+    except ValueError:  # braces that do not pair
+        return [pattern]
+
+
+def _local_entry(path: str) -> Entry:
+    with os_errors("read", path):
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise StorageError(f"{path} is no regular file", fix="save it to one")
+    return open_store(path).entry("")._replace(path=path)
+
+
+def _no_match(pattern: str) -> StorageError:
+    fix = expiry_advice(pattern) or "check the path"
+    return StorageError(f"no file or folder matches {pattern}", fix=fix)

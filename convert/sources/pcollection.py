@@ -1,0 +1,71 @@
+"""The dicts of a user's own Beam pipeline, as a source.
+
+They come in no order, so they are dealt into buckets and sorted by their hashes. The same records
+then give the same dataset on any runner.
+"""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from tarfold.convert.records.python import to_record
+from tarfold.convert.records.record import BadValueError, Parsed, Place, Value, dump, load
+from tarfold.convert.sources.protocol import Format, Reading, Split
+from tarfold.shards.errors import DataError, os_errors
+
+#: Stands in for the name of a source file.
+PIPELINE = "the pipeline"
+_BUCKET_BITS = 8
+_LENGTH_BYTES = 8
+_LISTS = {"int64": "int64", "float32": "float"}
+
+
+def bucketed(sample: Any) -> tuple[int, bytes]:
+    """Serialize a dict as a record, and return it after the number of its bucket."""
+    if not isinstance(sample, Mapping):
+        raise DataError(f"WriteDataset takes dicts, not {type(sample).__name__}")
+    try:
+        record = to_record(sample, {})
+    except BadValueError as error:
+        raise DataError(f"in {PIPELINE}: {error}", fix=error.fix) from None
+    # As in an Example, so that what ReadTFRecords gives is stored as `convert` would store it.
+    for name, value in sample.items():
+        if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.name in _LISTS:
+            record[name, False] = Value(_LISTS[value.dtype.name], value.astype(value.dtype.name))
+    data = dump(record)
+    return xxhash.xxh3_64_intdigest(data) >> 64 - _BUCKET_BITS, data
+
+
+class Buckets(Format):
+    """Reads the records of one bucket from a file, since they may not fit in memory."""
+
+    name, command = "bucket", "WriteDataset"
+
+    @contextmanager
+    def split(self, number: int, records: Iterable[bytes]) -> Iterator[Split]:
+        """Sort what `bucketed` made into a temporary file."""
+        with (
+            os_errors("write", tempfile.gettempdir()),
+            tempfile.TemporaryFile() as unsorted,
+            tempfile.NamedTemporaryFile(prefix="tarfold-") as file,
+        ):
+            places = []
+            for data in records:
+                places.append((xxhash.xxh3_64_intdigest(data), unsorted.tell(), len(data)))
+                unsorted.write(data)
+            for _, start, size in sorted(places):
+                unsorted.seek(start)
+                file.write(size.to_bytes(_LENGTH_BYTES) + unsorted.read(size))
+            file.flush()
+            yield Split(file.name, PIPELINE, file.tell(), "none", self, number=number)
+
+    def read(self, split: Split, reading: Reading) -> Iterator[Parsed]:
+        with split.open() as file:
+            for number, length in enumerate(iter(partial(file.read, _LENGTH_BYTES), b"")):
+                data = file.read(int.from_bytes(length))
+                yield Parsed(Place(PIPELINE, number, 0), load(data), data, 0)

@@ -1,0 +1,1 @@
+"""The TFRecord format: its framing, its compression, and the messages inside."""

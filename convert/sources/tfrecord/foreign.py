@@ -1,0 +1,57 @@
+"""Saying what a record seems to be, when it is no `Example`."""
+
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from tarfold.convert.sources.tfrecord.example import SequenceExample, Unknown, parse_exactly
+from tarfold.convert.sources.tfrecord.tensor import parse_tensor
+from tarfold.shards.format.media import media_format
+
+_VARINT, _FIXED64, _BYTES = 0, 1, 2
+_LARGEST = 2**24
+
+
+def guess_kind(data: bytes) -> str:
+    """Describe a record's bytes in a few words, for an error."""
+    if name := media_format(data):
+        return f"a bare {name.upper()} file"
+    if len(data) > _LARGEST:
+        return f"{len(data):,} bytes of an unknown kind"
+    if text := _as_text(data):
+        return f"{'JSON' if text[0] in '{[' else 'text'} that starts {text[:40]!r}"
+    if parse_tensor(data) is not None:
+        return "a bare TensorProto"
+    fields = _fields(data)
+    if not fields:
+        return f"no protobuf, but bytes that start {data[:12]!r}"
+    if fields.keys() & {(1, _FIXED64)} and fields.keys() & {(n, _BYTES) for n in range(3, 10)}:
+        return "a TensorBoard event (tensorflow.Event)"
+    if fields.keys() <= {(1, _BYTES), (2, _BYTES)} and (1, _BYTES) in fields:
+        inner = parse_exactly(SequenceExample, fields[1, _BYTES])
+        if inner is not None and inner.context.feature:
+            return "Examples inside another message, such as TF-Ranking's ExampleListWithContext"
+        if _fields(fields[1, _BYTES]).keys() >= {(2, _VARINT), (3, _BYTES)}:
+            return "statistics about a data set (DatasetFeatureStatisticsList)"
+    numbers = ", ".join(str(number) for number in sorted({number for number, _ in fields})[:12])
+    if fields.keys() >= {(6, _BYTES), (13, _VARINT), (14, _BYTES)}:
+        return f"a genomics Variant message, with fields {numbers}"
+    return f"another protobuf message, with fields {numbers}"
+
+
+def _fields(data: bytes) -> dict[tuple[int, int], Any]:
+    """Return a message's fields by (number, wire type); none if it is no message."""
+    try:
+        fields = UnknownFieldSet(Unknown.FromString(data))
+    except (DecodeError, ValueError):
+        return {}
+    return {(field.field_number, field.wire_type): field.data for field in fields}
+
+
+def _as_text(data: bytes) -> str:
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:
+        return ""
+    return text.strip() if "".join(text.split()).isprintable() else ""

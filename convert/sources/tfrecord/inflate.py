@@ -1,0 +1,95 @@
+"""Inflating a GZIP or ZLIB file as a stream, up to the last byte that is whole."""
+
+from typing import Any, BinaryIO
+
+from zlib_ng import zlib_ng
+
+from tarfold.shards.errors import DataError
+
+#: Deflate cannot pass 1,032 to 1, and only one repeated byte comes near it.
+MAX_RATIO = 900
+RATIO_APPLIES_FROM = 256 * 2**20
+
+_INPUT = 256 * 2**10
+_OUTPUT = 4 * 2**20
+_WINDOW_BITS = {"gzip": 31, "zlib": 15}
+
+
+def compression_of(head: bytes) -> str:
+    """Name the compression that a file's first bytes announce."""
+    if head.startswith(b"\x1f\x8b\x08"):
+        return "gzip"
+    # Deflate, with a window of at most 32 kB, no preset dictionary, and the header's check digits.
+    if len(head) >= 2 and head[0] & 0x8F == 8 and not head[1] & 0x20:
+        return "none" if int.from_bytes(head[:2]) % 31 else "zlib"
+    return "none"
+
+
+class Inflater:
+    """Inflates a file up to its first fault, and keeps the reason for that in `fault`."""
+
+    def __init__(self, file: BinaryIO, compression: str, name: str) -> None:
+        self.fault: str | None = None
+        self._file = file
+        self._compression = compression
+        self._name = name
+        self._member: Any = None
+        self._input = b""
+        self.produced = 0
+
+    def read(self) -> bytes:
+        """Return the next piece, which is empty only at the end."""
+        while self.fault is None:
+            self._input = self._input or self._file.read(_INPUT)
+            if self._member is None:
+                if not self._input:
+                    break
+                # Another member may follow the last, and so may the zeros of a padded copy.
+                self._input = self._input.lstrip(b"\0")
+                if not self._input:
+                    continue
+                self._member = zlib_ng.decompressobj(_WINDOW_BITS[self._compression])
+            if piece := self._inflate():
+                self.produced += len(piece)
+                if self.produced > max(RATIO_APPLIES_FROM, MAX_RATIO * self.consumed):
+                    raise self.bomb(f"{self.produced:,}, past the limit of {MAX_RATIO} to 1")
+                return piece
+        return b""
+
+    @property
+    def consumed(self) -> int:
+        return self._file.tell() - len(self._input)
+
+    def _inflate(self) -> bytes:
+        before = self._member.copy()
+        try:
+            piece: bytes = self._member.decompress(self._input, _OUTPUT)
+        except zlib_ng.error as error:
+            detail = str(error).rpartition(": ")[2]
+            self.fault = f"the {self._compression.upper()} stream is damaged ({detail})"
+            return _salvage(before, self._input)
+        if self._member.eof:
+            self._input, self._member = self._member.unused_data, None
+        elif not self._input and not piece:
+            self.fault = f"the {self._compression.upper()} stream is truncated"
+        else:
+            self._input = self._member.unconsumed_tail
+        return piece
+
+    def bomb(self, expansion: str) -> DataError:
+        return DataError(
+            f"{self._name} looks like a decompression bomb: its first {self.consumed:,} "
+            f"bytes expand to {expansion}",
+            fix="if the file is real, decompress it first",
+        )
+
+
+def _salvage(member: Any, data: bytes) -> bytes:
+    """Inflate a byte at a time, since zlib drops the intact output of a call that fails."""
+    pieces = []
+    try:
+        for at in range(len(data)):
+            pieces.append(member.decompress(data[at : at + 1]))
+    except zlib_ng.error:
+        pass
+    return b"".join(pieces)

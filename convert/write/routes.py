@@ -1,0 +1,128 @@
+"""The second pass over sources that were not spilled: each record goes to its shard's spill.
+
+A part of a dataset spills only its own records so, and on a distributed runner they cross the
+shuffle on the way.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from tarfold.convert.plan.shards import ShardPlan
+from tarfold.convert.scan.scanner import Scan
+from tarfold.convert.schema.infer import ScanOptions
+from tarfold.convert.sources.protocol import Framed, Split, changed
+from tarfold.shards.arrays import edges_of, in_runs
+from tarfold.shards.errors import os_errors
+from tarfold.shards.storage.places import open_file
+
+_STOP = np.dtype(
+    [
+        ("data", "i8"),
+        ("size", "u4"),
+        ("hash", "u8"),
+        ("record", "i8"),
+        ("shard", "i4"),
+        ("to", "i8"),
+    ]
+)
+_BATCH_BYTES = 2**23
+_BATCH_RECORDS = 2**14
+
+#: Records for one shard: where each goes in its spill, and its bytes.
+Parcel = list[tuple[int, bytes]]
+
+
+@dataclass(frozen=True)
+class Route:
+    """Lists the wanted records of one split in their order, and where each goes."""
+
+    split: Split
+    #: As in `Scan`.
+    data_path: str
+    stops: NDArray[Any]
+
+
+def spill_offsets(shard: ShardPlan) -> NDArray[np.int64]:
+    """Return where each sample's record begins in the shard's spill, and then that file's size."""
+    return edges_of(shard.rows["size"])
+
+
+def make_routes(scans: Sequence[Scan], shards: Sequence[ShardPlan]) -> list[Route]:
+    """Regroup the shards' records by the splits that hold them."""
+    if not shards:
+        return []
+    files = np.concatenate([shard.files for shard in shards])
+    stops = np.empty(len(files), _STOP)
+    for name in ("data", "size", "hash", "record"):
+        stops[name] = np.concatenate([shard.rows[name] for shard in shards])
+    stops["shard"] = np.repeat([one.number for one in shards], [len(one.rows) for one in shards])
+    stops["to"] = np.concatenate([spill_offsets(shard)[:-1] for shard in shards])
+    order = np.lexsort((stops["size"], stops["data"], files))
+    numbers, firsts = np.unique(files[order], return_index=True)
+    return [
+        Route(scans[number].split, scans[number].data_path, part)
+        for number, part in zip(numbers.tolist(), np.split(stops[order], firsts[1:]), strict=True)
+    ]
+
+
+def read_route(route: Route, options: ScanOptions) -> Iterator[tuple[int, Parcel]]:
+    """Read a route's records, and yield them in parcels after the numbers of their shards."""
+
+    def checked() -> Iterator[tuple[int, int, bytes]]:
+        found = _at_offsets(route) if route.data_path else _in_turn(route, options)
+        for stop in route.stops:
+            _, _, digest, record, shard, to = stop.item()
+            data = next(found, None)
+            if data is None or xxhash.xxh3_64_intdigest(data) != digest:
+                raise changed(f"record {record} of {route.split.path}")
+            yield shard, to, data
+
+    for batch in in_runs(checked(), itemgetter(2), _BATCH_RECORDS, _BATCH_BYTES):
+        for shard, group in groupby(sorted(batch, key=itemgetter(0)), itemgetter(0)):
+            yield shard, [(to, data) for _, to, data in group]
+
+
+def deliver(spill: str, parcels: Iterable[Parcel]) -> int:
+    """Write records into a shard's spill, and count them. Many processes may do so at once."""
+    count = 0
+    with (
+        os_errors("write", spill),
+        open(os.open(spill, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file,
+    ):
+        for to, data in chain.from_iterable(parcels):
+            file.seek(to)
+            file.write(data)
+            count += 1
+    return count
+
+
+def _at_offsets(route: Route) -> Iterator[bytes]:
+    with open_file(route.data_path) as file:
+        for start, size in route.stops[["data", "size"]].tolist():
+            if 0 <= (gap := start - file.tell()) < _BATCH_BYTES:
+                file.read(gap)  # a jump would cost a bucket's reader all that it has read ahead
+            else:
+                file.seek(start)
+            yield file.read(size)
+
+
+def _in_turn(route: Route, options: ScanOptions) -> Iterator[bytes]:
+    split, wanted = route.split, set(route.stops["data"].tolist())
+    reading = replace(options.start_reading(), lost=[])
+    if isinstance(format := split.format, Framed):
+        frames = format.frames(split, reading)
+        yield from (data for _, offset, data in frames if offset + format.header in wanted)
+        return
+    at = 0
+    for parsed in format.read(split, reading):
+        if at in wanted:
+            yield parsed.data
+        at += len(parsed.data)

@@ -1,0 +1,1 @@
+"""Stage 4: run the user's transforms, and stack the samples into tensors."""

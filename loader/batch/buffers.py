@@ -1,0 +1,43 @@
+"""Large batch arrays, used again once nothing refers to them.
+
+A fresh 50 MB array costs a page fault and a zeroing for every page of it.
+"""
+
+import math
+import weakref
+from collections import defaultdict, deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_WORTH_KEEPING = 2**20
+#: Per size. A caller who lets go of many batches at once gets the rest of the memory back.
+_MOST_KEPT = 6
+
+
+class BufferPool:
+    """Lends out arrays, and takes each back when its last view is gone."""
+
+    def __init__(self) -> None:
+        self._free: dict[int, deque[NDArray[np.uint8]]] = defaultdict(
+            lambda: deque(maxlen=_MOST_KEPT)
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BufferPool, ()
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size < _WORTH_KEEPING:
+            return np.empty(shape, dtype)
+        free = self._free[size]
+        try:
+            memory = free.pop()
+        except IndexError:
+            memory = np.empty(size, np.uint8)
+        # Behind a memoryview, `lease` is the base of every view and tensor made from it, so it
+        # lives exactly as long as any of them.
+        lease = np.frombuffer(memory.data, dtype)
+        weakref.finalize(lease, free.append, memory).atexit = False
+        return lease.reshape(shape)

@@ -1,0 +1,200 @@
+"""Stacking one key of a batch from its samples' values, whatever a transform made of them."""
+
+from collections.abc import Iterator, Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tarfold.loader.batch.buffers import BufferPool
+from tarfold.loader.batch.forms import Form
+from tarfold.shards.arrays import Ints
+from tarfold.shards.errors import DataError
+
+#: An array, or a list of these.
+Nested = Any
+
+
+class _NotNumbersError(Exception):
+    pass
+
+
+class _MisfitError(Exception):
+    """Carries the axis on which a value does not fit, and its size there."""
+
+
+def collate(form: Form, values: list[Any], rows: Ints, pool: BufferPool) -> dict[str, Any]:
+    """Stack one key's values, where None is absent. Returns its entry and those beside it."""
+    entries: dict[str, Any] = {form.key: values}
+    present = np.array([value is not None for value in values])
+    if form.present_key:
+        entries[form.present_key] = present
+    if form.is_objects and not any(isinstance(v, np.ndarray | torch.Tensor) for v in values):
+        return entries
+    from_torch = [isinstance(leaf, torch.Tensor) for leaf in _leaves(values)]
+    if not from_torch and form.dtype is None:
+        return entries
+    is_padded = form.padded_axes or form.pad
+    if not is_padded and all(isinstance(value, torch.Tensor) for value in values):
+        _require_one_shape(form, [tuple(value.shape) for value in values], rows)
+        return {**entries, form.key: torch.stack(values)}
+    try:
+        nested = [None if value is None else _as_arrays(value) for value in values]
+    except _NotNumbersError:
+        return entries
+    # A member that cannot be decoded is None too, and its row is masked.
+    is_encoded = form.feature is not None and form.feature.content == "encoded"
+    if not (form.present_key or is_encoded or present.all()):
+        raise DataError(
+            f"the transform gave {form.key!r} for some samples, but not for sample "
+            f"{rows[present.argmin()]}",
+            fix="return the same keys for every sample",
+        )
+    entries.update(_stack(form, nested, rows, pool))
+    # A transform's tensors are channels-first already, by torch's custom.
+    if form.is_image and not any(from_torch):
+        entries[form.key] = channels_first(form, entries[form.key])
+    return entries
+
+
+def channels_first(form: Form, images: NDArray[Any]) -> NDArray[Any]:
+    """View images with their channels first. What a transform made no image of is left alone."""
+    is_image = images.ndim == 1 + len(form.shape) and images.shape[-1] <= max(form.shape[-1], 4)
+    return np.moveaxis(images, -1, -3) if is_image else images
+
+
+def too_long(form: Form, row: int, size: int, limit: int, axis: int = 0) -> DataError:
+    """Make the error for a value that does not fit its padding."""
+    return DataError(
+        f"{form.key!r} of sample {row} has length {size}{f' on axis {axis}' if axis else ''}, "
+        f"but is padded to {limit}",
+        fix="a transform that returns it under another key"
+        if axis
+        else f"pad={{{form.key!r}: {size}}} or more, or a transform that cuts it",
+    )
+
+
+def _stack(form: Form, values: list[Nested], rows: Ints, pool: BufferPool) -> dict[str, Any]:
+    shapes = [_extent(value) for value in values if value is not None]
+    found = max(shapes, key=len, default=())
+    dtypes = {leaf.dtype for leaf in _leaves(values)}
+    # The schema's padding holds as long as the values still have the schema's axes.
+    as_schema = form.dtype is not None and (len(found) == len(form.shape) or not dtypes)
+    if as_schema:
+        padded = form.padded_axes
+        shape = form.shape if not dtypes else (*form.shape[:padded], *found[padded:])
+    else:
+        padded = 1 if form.pad and found else 0
+        shape = (form.pad or 0, *found[1:]) if padded else found
+    out = pool.empty((len(values), *shape), _common_dtype(dtypes) if dtypes else form.dtype or "")
+    if padded or len(shapes) < len(values):
+        out.fill(0)
+    for at, value in enumerate(values):
+        try:
+            if value is not None:
+                _fill(out[at, ...], value, padded, 0)
+        except _MisfitError as misfit:
+            axis, size = misfit.args
+            if axis < padded:
+                raise too_long(form, rows[at], size, shape[axis], axis) from None
+            raise _differs(form, rows[at], _extent(value), shape) from None
+    entries = {form.key: out}
+    if padded and form.length_key:
+        entries[form.length_key] = np.array([0 if v is None else len(v) for v in values], np.int64)
+    if as_schema:
+        entries.update(_inner_sizes(form, values))
+    return entries
+
+
+def _inner_sizes(form: Form, values: list[Nested]) -> Iterator[tuple[str, Ints]]:
+    """Yield each step's length and each item's shape, where those vary."""
+    lists = len(form.feature.list_axes) if form.feature else 0
+    if form.step_length_key:
+        lengths = np.zeros((len(values), form.shape[0]), np.int64)
+        for at, step in _at_depth(values, 2):
+            lengths[at] = len(step)
+        yield form.step_length_key, lengths
+    if form.shape_key:
+        shapes = np.zeros((len(values), *form.shape[:lists], len(form.shape) - lists), np.int64)
+        for at, item in _at_depth(values, 1 + lists):
+            shapes[at] = _extent(item)
+        yield form.shape_key, shapes
+
+
+def _at_depth(value: Nested, depth: int) -> Iterator[tuple[tuple[int, ...], Nested]]:
+    if value is None:
+        return
+    if not depth:
+        yield (), value
+        return
+    for at, part in enumerate(value):
+        for below, item in _at_depth(part, depth - 1):
+            yield (at, *below), item
+
+
+def _fill(out: NDArray[Any], value: Nested, padded: int, axis: int) -> None:
+    sizes = (len(value),) if isinstance(value, list) else value.shape
+    if len(sizes) != out.ndim and not (isinstance(value, list) and out.ndim):
+        raise _MisfitError(padded, 0)
+    if sizes != out.shape:
+        for at, (size, room) in enumerate(zip(sizes, out.shape, strict=False), axis):
+            if size > room or (size < room and at >= padded):
+                raise _MisfitError(at, size)
+    if isinstance(value, list):
+        for at, part in enumerate(value):
+            _fill(out[at, ...], part, padded, axis + 1)
+    else:
+        out[tuple(slice(size) for size in sizes)] = value
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    for part in value:
+        if isinstance(part, list | tuple):
+            yield from _leaves(part)
+        elif part is not None:
+            yield part
+
+
+def _as_arrays(value: Any) -> Nested:
+    if isinstance(value, list | tuple):
+        if not value or not all(isinstance(part, Number) for part in value):
+            return [_as_arrays(part) for part in value]
+    elif not isinstance(value, Number) and not (
+        hasattr(value, "__array__") or hasattr(value, "__array_interface__")
+    ):
+        raise _NotNumbersError
+    array = np.asarray(value)
+    if array.dtype.kind not in "biufc":
+        raise _NotNumbersError
+    # A TFRecord's floats are float32, and so is torch's default.
+    first = value[0] if isinstance(value, list | tuple) else value
+    is_python = type(first) in (float, int) and array.dtype == np.float64
+    return array.astype(np.float32) if is_python else array
+
+
+def _extent(value: Nested) -> tuple[int, ...]:
+    if not isinstance(value, list):
+        return tuple(value.shape)
+    return (len(value), *max(map(_extent, value), key=len, default=()))
+
+
+def _common_dtype(dtypes: set[np.dtype[Any]]) -> str:
+    common = np.result_type(*dtypes)
+    # An integer 0 among float32 values should not make this one batch float64.
+    return "float32" if common == np.float64 and common not in dtypes else common.name
+
+
+def _require_one_shape(form: Form, shapes: Sequence[tuple[int, ...]], rows: Ints) -> None:
+    for row, shape in zip(rows, shapes, strict=True):
+        if shape != shapes[0]:
+            raise _differs(form, row, shape, shapes[0])
+
+
+def _differs(form: Form, row: int, shape: tuple[int, ...], others: tuple[int, ...]) -> DataError:
+    option = "image_size=(height, width)" if form.is_image else f"pad={{{form.key!r}: length}}"
+    return DataError(
+        f"{form.key!r} of sample {row} has shape {shape}, but others in its batch {others}",
+        fix=f"{option}, or a transform that gives them one shape",
+    )

@@ -1,0 +1,107 @@
+"""The shape that each feature has in a batch. It follows from the schema, so it never changes."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from tarfold.loader.decode.decoder import Decoder
+from tarfold.shards.errors import UsageError
+from tarfold.shards.format.features import Feature, free_name, varies
+from tarfold.shards.format.media import NUMBER_SUFFIXES
+
+
+@dataclass(frozen=True)
+class Form:
+    """Says how one key's values are stacked, and which keys go beside it."""
+
+    key: str
+    #: None for what only a transform makes.
+    feature: Feature | None = None
+    #: None for what stays a list.
+    dtype: str | None = None
+    #: The shape of one sample's entry, as the dataset and the options give it.
+    shape: tuple[int, ...] = ()
+    #: How many leading axes are padded. On the others, all samples must agree.
+    padded_axes: int = 0
+    #: The user's own length for the first axis.
+    pad: int | None = None
+    #: The keys beside it, where it needs them.
+    present_key: str | None = None
+    length_key: str | None = None
+    step_length_key: str | None = None
+    shape_key: str | None = None
+
+    @property
+    def is_objects(self) -> bool:
+        """Decoded JSON and the like may have any structure, so nothing tries to stack it."""
+        feature = self.feature
+        if feature is None or feature.content != "encoded":
+            return False
+        return not (self.dtype or self.pad or feature.formats == ("npy",))
+
+    @property
+    def is_image(self) -> bool:
+        return bool(self.dtype and self.feature and self.feature.content == "image")
+
+
+def make_forms(
+    features: Sequence[Feature], decoder: Decoder, pad: Mapping[str, int], has_transform: bool
+) -> dict[str, Form]:
+    """Work out the form of each feature, and of each new key that `pad` names."""
+    keys = {feature.key for feature in features}
+    forms = {f.key: _form(f, decoder, pad.get(f.key), keys, has_transform) for f in features}
+    for key, length in pad.items():
+        if key not in forms and has_transform:
+            forms[key] = Form(key, pad=length, length_key=free_name(f"{key}.length", keys))
+        elif not has_transform and not (key in forms and _can_pad(forms[key])):
+            lists = [form.key for form in forms.values() if form.shape and not form.is_image]
+            raise UsageError(
+                f"pad names {key!r}, which is no loaded list of numbers",
+                found=", ".join(lists) or "none",
+            )
+    return forms
+
+
+def _can_pad(form: Form) -> bool:
+    return bool(form.padded_axes or (form.feature and form.feature.formats == ("npy",)))
+
+
+def _form(
+    feature: Feature, decoder: Decoder, pad: int | None, taken: Collection[str], transformed: bool
+) -> Form:
+    def key(suffix: str, needed: object) -> str | None:
+        return free_name(f"{feature.key}.{suffix}", taken) if needed else None
+
+    present = key("present", feature.optional)
+    if feature.content == "encoded" and feature.formats[0] in NUMBER_SUFFIXES and decoder.media:
+        return Form(feature.key, feature, "int64", present_key=present)
+    if feature.dtype is None or (feature.content in ("image", "audio") and not decoder.media):
+        return Form(
+            feature.key, feature, pad=pad, present_key=present, length_key=key("length", pad)
+        )
+    lists = feature.list_axes
+    shape = (*(most for _, most in lists), *decoder.item_shape(feature))
+    if feature.content == "image":
+        if varies(feature.shape) and not decoder.framing.size and not transformed:
+            raise UsageError(
+                f"the images of {feature.key!r} differ in size, so they cannot be stacked",
+                found=feature.describe(),
+                fix="image_size=(224, 224), or a transform that gives them one size",
+            )
+        padded = len(lists) if pad or varies(lists) else 0
+        item_varies = False
+    else:
+        padded = len(shape) if pad or varies((*lists, *feature.shape)) else 0
+        # Where nothing but a lone item's first axis varies, its length says it all.
+        item_varies = varies(feature.shape if lists else feature.shape[1:])
+    return Form(
+        key=feature.key,
+        feature=feature,
+        dtype=feature.dtype,
+        shape=(pad, *shape[1:]) if pad and padded else shape,
+        padded_axes=padded,
+        pad=pad,
+        present_key=present,
+        length_key=key("length", padded or pad),
+        step_length_key=key("step_length", len(lists) == 2 and varies(lists[1:])),
+        shape_key=key("shape", item_varies),
+    )

@@ -1,0 +1,137 @@
+"""Calling a user's transform, in the loader's threads or in worker processes."""
+
+import inspect
+import pickle
+import random
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+import torch
+import xxhash
+
+from tarfold.shards.errors import UsageError
+from tarfold.shards.workers import Workers
+
+Values = dict[str, Any]
+
+#: In a worker: the transforms that it has been sent, by their hashes.
+_received: dict[int, "Transform"] = {}
+_MOST_RECEIVED = 8
+
+
+class Call(NamedTuple):
+    """The input of one call of a transform."""
+
+    values: Values
+    seed: int
+    #: The sample's row, or the batch's step.
+    number: int
+
+
+@dataclass(frozen=True)
+class Transform:
+    """A function from dict to dict, which gets a generator if it has a parameter `rng`."""
+
+    function: Callable[..., Any]
+    option: str
+    takes_rng: bool
+
+    @classmethod
+    def of(cls, function: Callable[..., Any] | None, option: str) -> "Transform | None":
+        if function is None:
+            return None
+        if not callable(function):
+            raise UsageError(f"{option} must be a function from dict to dict, not {function!r}")
+        target = function.forward if isinstance(function, torch.nn.Module) else function
+        try:
+            return cls(function, option, "rng" in inspect.signature(target).parameters)
+        except (TypeError, ValueError):  # some built-in functions have no signature
+            return cls(function, option, False)
+
+    def __call__(self, calls: Sequence[Call]) -> list[Values]:
+        return [self.apply(call) for call in calls]
+
+    def apply(self, call: Call) -> Values:
+        options = {"rng": np.random.default_rng(call.seed)} if self.takes_rng else {}
+        try:
+            result = self.function(call.values, **options)
+        except StopIteration as error:  # which would pass for the end of the epoch
+            raise RuntimeError(f"{self.option} raised StopIteration") from error
+        except Exception as error:
+            what = "sample" if self.option == "transform" else "step"
+            error.add_note(f"in the {self.option} of {what} {call.number}")
+            raise
+        if not isinstance(result, Mapping):
+            raise UsageError(
+                f"{self.option} must return a dict, not {type(result).__name__}",
+                fix="end it with `return sample`, or `return batch`",
+            )
+        return dict(result)
+
+
+Apply = Callable[[Sequence[Call]], list[Values]]
+
+
+class Processes:
+    """A loader's workers. They take seconds to import torch, so they serve all of its passes."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._workers: Workers | None = None
+        self._starting = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Processes, (self.count,)
+
+    def carry(self, transform: Transform | None) -> Apply | None:
+        """Return a function that calls the transform, as it is now, in the workers."""
+        if transform is None or not self.count:
+            return transform
+        try:
+            pickled = cloudpickle.dumps(transform)
+        except Exception as error:
+            raise UsageError(
+                f"{transform.option} cannot be sent to other processes: {error}",
+                fix="make such objects inside the function, or leave out processes=",
+            ) from error
+        key, workers = xxhash.xxh3_128_intdigest(pickled), self._running()
+
+        def apply(calls: Sequence[Call]) -> list[Values]:
+            results = workers.call(_apply, key, None, calls)
+            if not results:  # that worker lacks the transform
+                results = workers.call(_apply, key, pickled, calls)
+            return results
+
+        return apply
+
+    def _running(self) -> Workers:
+        with self._starting:
+            if self._workers is None or not self._workers.are_usable:
+                if self._workers:
+                    self._workers.close()
+                self._workers = Workers(self.count, __name__)
+                weakref.finalize(self, self._workers.close)
+            return self._workers
+
+
+def _apply(key: int, pickled: bytes | None, calls: Sequence[Call]) -> list[Values]:
+    """Apply a transform in a worker. Returns [] if that lacks it, so that the caller sends it."""
+    if key not in _received:
+        if pickled is None:
+            return []
+        if len(_received) == _MOST_RECEIVED:
+            del _received[next(iter(_received))]
+        _received[key] = pickle.loads(pickled)
+    results = []
+    for call in calls:
+        # One call runs at a time here, so the global generators can be as repeatable as `rng`.
+        random.seed(call.seed)
+        np.random.seed(divmod(call.seed, 2**32))
+        torch.default_generator.manual_seed(call.seed)
+        results.append(_received[key].apply(call))
+    return results

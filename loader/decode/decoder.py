@@ -1,0 +1,258 @@
+"""From raw samples to the values that `ds[i]` and a transform see."""
+
+import gzip
+import io
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarfold.loader.decode.crops import Framing, Seeds
+from tarfold.loader.decode.image_cache import CachedImageDecoder
+from tarfold.loader.decode.image_log import DecodedImages
+from tarfold.loader.decode.images import ImageDecoder, ImageJob
+from tarfold.loader.fetch.lookup import item_bytes
+from tarfold.loader.fetch.ragged import counts_of
+from tarfold.loader.fetch.reader import RawSamples
+from tarfold.loader.prefetch.threads import Threads
+from tarfold.shards.arrays import Ints, edges_of
+from tarfold.shards.errors import DecodeError, needs_extra
+from tarfold.shards.format.features import Feature
+from tarfold.shards.format.index import feature_column
+from tarfold.shards.format.media import (
+    AUDIO_FORMATS,
+    ENCODED_SUFFIXES,
+    NUMBER_SUFFIXES,
+    media_format,
+)
+from tarfold.shards.format.tar import npy_array
+
+#: Takes the place of each sample that cannot be decoded. Without it, that is an error.
+Failures = dict[int, DecodeError] | None
+
+
+@dataclass(frozen=True)
+class SampleRun:
+    """Samples `start` to `stop` of `raw`, with all else that decoding them takes."""
+
+    raw: RawSamples
+    start: int
+    stop: int
+    #: One for each of these samples, if their images are cropped at random.
+    seeds: Seeds | None = None
+    failures: Failures = None
+    threads: Threads = Threads()  # noqa: RUF009 (a tuple)
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def part(self, numbers: range) -> "SampleRun":
+        """Return some of the samples, by their numbers here, for one thread to decode alone."""
+        seeds = self.seeds and self.seeds.only(slice(numbers.start, numbers.stop))
+        start, stop = self.start + numbers.start, self.start + numbers.stop
+        return SampleRun(self.raw, start, stop, seeds, self.failures)
+
+    @property
+    def rows(self) -> Ints:
+        return self.raw.rows[self.start : self.stop]
+
+    def owners(self, feature: Feature) -> Ints:
+        """Return the number here of the sample that each of the feature's members belongs to."""
+        counts = counts_of(self.raw.stored[feature.name], self.start, self.stop)
+        return np.arange(len(self)).repeat(counts)
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Decodes the features of raw samples."""
+
+    #: Names the shard that holds a row.
+    locate: Callable[[int], str]
+    #: Whether media are decoded, or left as their bytes.
+    media: bool
+    framing: Framing
+    #: By the name of each feature whose images are decoded.
+    images: Mapping[str, ImageDecoder]
+    #: The same, if there is a cache of decoded images.
+    cached: Mapping[str, CachedImageDecoder]
+
+    @property
+    def caches(self) -> dict[str, DecodedImages]:
+        return {name: decoder.cache for name, decoder in self.cached.items()}
+
+    def is_decoded_media(self, feature: Feature) -> bool:
+        return self.media and feature.content in ("image", "audio", "encoded")
+
+    def item_shape(self, feature: Feature) -> tuple[int, ...]:
+        """Return the largest shape of a decoded item."""
+        if feature.content == "image" and self.framing.size:
+            return (*self.framing.size, feature.item_shape[2])
+        return feature.item_shape
+
+    def values(self, feature: Feature, run: SampleRun) -> list[Any]:
+        """Decode each sample's value, or None. Arrays are the caller's to change."""
+        if feature.storage == "inline":
+            return _inline_values(feature, run)
+        if feature.storage == "packed":
+            items: Any = _packed_items(feature, run)
+            counts = packed_lengths(feature, run)
+        else:
+            items = self._member_items(feature, run)
+            counts = counts_of(run.raw.stored[feature.name], run.start, run.stop)
+        steps = _listed(feature, run) if feature.steps else [None] * len(run)
+        bounds, present = pairwise(edges_of(counts).tolist()), is_present(feature, run).tolist()
+        return [
+            feature.nest(items[begin:end], own_steps) if there else None
+            for (begin, end), own_steps, there in zip(bounds, steps, present, strict=True)
+        ]
+
+    def fill_images(self, feature: Feature, run: SampleRun, outs: list[Any]) -> None:
+        """Decode the feature's members into `outs`. One that is None gets a new array."""
+        members = run.raw.members(feature.name, run.start, run.stop)
+        seeds = run.seeds or Seeds.unused(len(run))
+        if feature.optional or feature.list_axes:
+            seeds = seeds.only(run.owners(feature))  # a sample's images are cropped alike
+        job = ImageJob(members, seeds, outs, run.threads)
+        (self.cached or self.images)[feature.name].decode(job)
+        for at, cause in sorted(job.errors.items()):
+            self._fail(feature, run, int(run.owners(feature)[at]), cause)
+            if outs[at] is None or self.images[feature.name].shape is None:
+                outs[at] = np.empty(self.item_shape(feature), feature.dtype)
+            outs[at][...] = 0
+
+    def keep_images(self, raw: RawSamples, threads: Threads) -> None:
+        """Put these samples' images into the cache of decoded ones, if there is one."""
+        for name, decoder in self.cached.items():
+            decoder.keep(raw.members(name, 0, len(raw.rows)), threads)
+
+    def _member_items(self, feature: Feature, run: SampleRun) -> list[Any]:
+        """Decode all of the feature's members, one sample after the other."""
+        members = run.raw.members(feature.name, run.start, run.stop)
+        if feature.name in self.images:
+            outs = self.images[feature.name].new_outs(len(members))
+            self.fill_images(feature, run, outs)
+            return outs
+        pairs = zip(members.data(), run.owners(feature).tolist(), strict=True)
+        return [self._item(feature, data, run, owner) for data, owner in pairs]
+
+    def _item(self, feature: Feature, data: memoryview, run: SampleRun, owner: int) -> Any:
+        if feature.content == "array":
+            return npy_array(data, feature.stored_dtype or "").copy()
+        if feature.content == "text":
+            return str(data, "utf-8")
+        if not self.is_decoded_media(feature):
+            return bytes(data)
+        try:
+            if feature.content == "encoded":
+                return _decode_member(bytes(data), feature)
+            return _decode_audio(data, feature)
+        except (ImportError, MemoryError):
+            raise
+        except Exception as cause:  # each decoder has errors of its own
+            self._fail(feature, run, owner, cause)
+        if feature.content == "encoded":
+            return 0 if feature.formats[0] in NUMBER_SUFFIXES else None
+        return np.zeros(self.item_shape(feature), feature.dtype)
+
+    def _fail(self, feature: Feature, run: SampleRun, owner: int, cause: Exception) -> None:
+        """Raise that a sample cannot be decoded, or note it among the run's failures."""
+        row = int(run.rows[owner])
+        error = DecodeError(
+            f"cannot decode {feature.name!r} of sample {row} in {self.locate(row)}: {cause}",
+            fix="Loader(on_error='mask') passes over it; decode=False gives its bytes",
+        )
+        if run.failures is None:
+            raise error from cause
+        run.failures.setdefault(run.start + owner, error)
+
+
+def is_present(feature: Feature, run: SampleRun) -> NDArray[np.bool_]:
+    """Say for each sample whether it has the feature."""
+    raw, chosen, name = run.raw, slice(run.start, run.stop), feature_column(feature)
+    if not feature.optional:
+        return np.ones(len(run), bool)
+    if name in raw.others:
+        valid: NDArray[np.bool_] = raw.others[name][chosen].is_valid().to_numpy(False)
+        return valid
+    return (raw.numbers[name] if name else raw.stored[feature.name]).present[chosen].copy()
+
+
+def packed_lengths(feature: Feature, run: SampleRun) -> Ints:
+    """Count how many items each sample's .npy member holds."""
+    column = run.raw.stored[feature.name]
+    sizes = column.between(run.start, run.stop)["size"]
+    lengths = np.zeros(len(run), np.int64)
+    lengths[column.present[run.start : run.stop]] = sizes // item_bytes(feature)
+    return lengths
+
+
+def _packed_items(feature: Feature, run: SampleRun) -> NDArray[Any]:
+    """Copy all the samples' items in one new array."""
+    members = run.raw.members(feature.name, run.start, run.stop)
+    edges = edges_of(members.table["size"] // item_bytes(feature))
+    items = np.empty((edges[-1], *feature.item_shape), feature.dtype)
+    edges *= items.itemsize * math.prod(feature.item_shape)
+    members.gather(items, edges, feature.is_narrowed, run.threads.workers)
+    return items
+
+
+def _listed(feature: Feature, run: SampleRun) -> list[Any]:
+    """Return the feature's column of the index, as Python's values."""
+    name = feature_column(feature) or ""
+    if name in run.raw.others:
+        return list(run.raw.others[name][run.start : run.stop].to_pylist())
+    column = run.raw.numbers[name]
+    items = column.between(run.start, run.stop).tolist()
+    bounds = pairwise(edges_of(counts_of(column, run.start, run.stop)).tolist())
+    pairs = zip(bounds, column.present[run.start : run.stop].tolist(), strict=True)
+    is_one = feature.storage == "inline" and not feature.list_axes
+    return [(items[a] if is_one else items[a:b]) if there else None for (a, b), there in pairs]
+
+
+def _inline_values(feature: Feature, run: SampleRun) -> list[Any]:
+    values = _listed(feature, run)
+    if feature.content != "number" or feature.single:
+        return values
+    if feature.steps is None:
+        return [None if value is None else np.array(value, feature.dtype) for value in values]
+    return [
+        None if value is None else [np.array(step, feature.dtype) for step in value]
+        for value in values
+    ]
+
+
+def _decode_member(data: bytes, feature: Feature) -> Any:
+    """Decode a member of someone's tar, as webdataset would decode it, but never as a pickle."""
+    suffix = feature.formats[0]
+    if suffix not in ENCODED_SUFFIXES:
+        raise ValueError(f"tarfold does not decode {suffix} files")
+    if feature.source_name.endswith(".gz"):
+        data = gzip.decompress(data)
+    # Importing webdataset imports torch, which the commonest members should not need.
+    if suffix in NUMBER_SUFFIXES:
+        return int(data)
+    if suffix == "json":
+        return json.loads(data)
+    with needs_extra("torch"):
+        from webdataset.autodecode import decoders
+    return decoders[suffix](data)
+
+
+def _decode_audio(data: memoryview, feature: Feature) -> NDArray[Any]:
+    """Decode a sound as [frames, channels] from -1 to 1, as `tf.audio.decode_wav` does."""
+    import soundfile
+
+    if media_format(data) not in AUDIO_FORMATS:
+        raise ValueError(f"its {len(data):,} bytes are no sound file")
+    with soundfile.SoundFile(io.BytesIO(data)) as file:
+        if file.frames > feature.item_shape[0]:
+            raise ValueError("its header does not give its length")
+        sound: NDArray[Any] = file.read(dtype=feature.dtype, always_2d=True)
+        if len(sound) != file.frames:
+            raise ValueError(f"it ends after {len(sound):,} of its {file.frames:,} frames")
+    return sound

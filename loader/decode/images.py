@@ -1,0 +1,162 @@
+"""Decoding many images of one feature: the usual JPEGs in the core, and the rest one by one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tarfold import core
+from tarfold.loader.decode.crops import SCALES, Cut, Extent, Framing, Seeds
+from tarfold.loader.decode.pixels import Decoded, Pixels, core_takes, decode_image, resize
+from tarfold.loader.fetch.members import Members
+from tarfold.loader.prefetch.threads import Threads
+from tarfold.shards.arrays import Ints
+from tarfold.shards.format.features import Feature, varies
+
+
+@dataclass(frozen=True)
+class ImageJob:
+    """Holds some images to decode, and where they go."""
+
+    members: Members
+    seeds: Seeds
+    #: Each image's array. One that is None is made once its size is known.
+    outs: list[Any]
+    threads: Threads
+    #: Why images could not be decoded, by their numbers here.
+    errors: dict[int, Exception] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ImageDecoder:
+    """Decodes, crops and resizes the images of one feature."""
+
+    feature: Feature
+    framing: Framing
+
+    @cached_property
+    def shape(self) -> tuple[int, ...] | None:
+        """The shape of every result, or None if each image keeps a size of its own."""
+        if self.framing.size:
+            return (*self.framing.size, self.feature.item_shape[2])
+        return None if varies(self.feature.shape) else self.feature.item_shape
+
+    def new_outs(self, count: int) -> list[Any]:
+        """Make a job's outputs, for a caller that has no batch to fill."""
+        if self.shape is None:
+            return [None] * count
+        return list(np.empty((count, *self.shape), self.feature.dtype))
+
+    def decode(self, job: ImageJob, todo: Sequence[int] | None = None) -> None:
+        """Fill the job's outputs, or only those in `todo`, and note its errors."""
+        if self.has_native_jpegs:
+            todo = self._decode_jpegs(job, todo)
+        elif todo is None:
+            todo = range(len(job.outs))
+        job.threads.share_out(lambda numbers: self._decode_others(job, numbers), todo)
+
+    def decode_whole(self, members: Members, threads: Threads) -> list[Decoded | None]:
+        """Decode images uncut, at every scale that a crop may need. A broken one gives None."""
+        images: list[Decoded | None] = [None] * len(members)
+        if self.has_native_jpegs:
+            images = self._decode_whole_jpegs(members, threads)
+
+        def decode_others(numbers: Sequence[int]) -> None:
+            for at, data in zip(numbers, members[list(numbers)].data(), strict=True):
+                image = _attempt(decode_image, data, self.feature, self.framing.scales)
+                images[at] = None if isinstance(image, Exception) else image
+
+        threads.share_out(decode_others, [at for at, image in enumerate(images) if image is None])
+        return images
+
+    def make_outs(self, job: ImageJob, numbers: Sequence[int], cuts: Any) -> list[Pixels]:
+        """Return these images' arrays, after making those that the job lacks."""
+        if self.shape is None:
+            for at, cut in zip(numbers, cuts, strict=True):
+                job.outs[at] = self._empty(Cut(*cut))
+        return [job.outs[at] for at in numbers]
+
+    @property
+    def has_native_jpegs(self) -> bool:
+        feature = self.feature
+        return "jpeg" in feature.formats and core_takes(feature.dtype, feature.item_shape[2])
+
+    def _decode_jpegs(self, job: ImageJob, todo: Sequence[int] | None) -> list[int]:
+        """Decode in the core, and return the numbers of the images that it left."""
+        members, seeds = job.members, job.seeds
+        if todo is None:
+            todo = range(len(members))
+        else:
+            members, seeds = members[list(todo)], seeds.only(list(todo))
+        cuts = self.framing.cuts(self._measure(members), seeds)
+        left = self._run_core(members, cuts, self.make_outs(job, todo, cuts), job.threads)
+        return [todo[at] for at in left]
+
+    def _decode_whole_jpegs(self, members: Members, threads: Threads) -> list[Decoded | None]:
+        images: list[Decoded | None] = [None] * len(members)
+        owners, cuts, outs = list[int](), list[Cut](), list[Pixels]()
+        for at, extent in enumerate(map(Extent._make, self._measure(members).tolist())):
+            if extent.height:
+                levels = {}
+                for scale in self.framing.scales(extent):
+                    cuts.append(Cut.whole(extent, scale))
+                    levels[scale] = self._empty(cuts[-1])
+                images[at] = Decoded(extent, levels)
+                owners += [at] * len(levels)
+                outs += levels.values()
+        for at in self._run_core(members[owners], np.array(cuts, np.int64), outs, threads):
+            images[owners[at]] = None
+        return images
+
+    def _measure(self, members: Members) -> Ints:
+        """Return a row of `Extent` for each member. The core refuses a file that differs."""
+        extents = np.empty((len(members), len(Extent._fields)), np.int64)
+        if varies(self.feature.shape):
+            core.native.measure_jpegs(members.sources.places, members.table, extents)
+        else:
+            extents[:] = (*self.feature.item_shape[:2], SCALES[-1])
+        return extents
+
+    def _run_core(
+        self, members: Members, cuts: Ints, outs: list[Pixels], threads: Threads
+    ) -> list[int]:
+        places, nearest = members.sources.places, self.feature.mask
+        return core.native.decode_jpegs(threads.workers, places, members.table, cuts, outs, nearest)
+
+    def _decode_others(self, job: ImageJob, numbers: Sequence[int]) -> None:
+        """Decode these images with Python's libraries, and resize them together."""
+        done, images, cuts = [], [], []
+        for at, data in zip(numbers, job.members[list(numbers)].data(), strict=True):
+            result = _attempt(self._decode_one, data, job.seeds.at(at))
+            if isinstance(result, Exception):
+                job.errors[at] = result
+            else:
+                done.append(at)
+                images.append(result[0])
+                cuts.append(result[1])
+        resize(images, cuts, self.make_outs(job, done, cuts), self.feature.mask)
+
+    def _decode_one(self, data: memoryview, seed: int) -> tuple[Pixels, Cut]:
+        image = decode_image(data, self.feature, lambda size: [self.framing.cut(size, seed).scale])
+        cut = self.framing.cut(image.extent, seed)
+        pixels = image.levels[cut.scale]
+        if self.framing.size is None and self.shape not in (None, pixels.shape):
+            raise ValueError(f"it decodes to {pixels.shape}, but its header promised {self.shape}")
+        return pixels, cut
+
+    def _empty(self, cut: Cut) -> Pixels:
+        # The cut of an image that the core could not measure has no pixels.
+        shape = (max(cut.rows, 1), max(cut.columns, 1), self.feature.item_shape[2])
+        return np.empty(shape, self.feature.dtype)
+
+
+def _attempt(decode: Any, *arguments: Any) -> Any:
+    """Return the result, or the exception that says why these bytes are no image."""
+    try:
+        return decode(*arguments)
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:  # each decoder has errors of its own
+        return error

@@ -1,0 +1,159 @@
+"""Decoding one image with Python's libraries, and resizing decoded images into place."""
+
+import io
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+
+from tarfold import core
+from tarfold.loader.decode.crops import SCALES, Cut, Extent, Size
+from tarfold.shards.format import media
+from tarfold.shards.format.features import Feature
+
+_JPEG_COLOURS = {1: "GRAY", 3: "RGB", 4: "RGBA"}
+# libjpeg's warnings that pixels are missing. It fills them with grey, and Pillow says nothing.
+_LOST_PIXELS = re.compile(r"premature end|bad \w+ code|instead of RST", re.IGNORECASE)
+_PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "I", "I;16", "I;16B", "F")
+Pixels = NDArray[Any]
+
+
+class Decoded(NamedTuple):
+    """An uncut image, at one or more scales."""
+
+    extent: Extent
+    #: The whole image at 1 / scale, by the scale.
+    levels: dict[int, NDArray[Any]]
+
+
+def decode_image(
+    data: memoryview, feature: Feature, scales: Callable[[Extent], Sequence[int]]
+) -> Decoded:
+    """Decode an image at the scales that are chosen for its extent.
+
+    At full size the pixels are Pillow's. Any exception means that the bytes are no valid image.
+    """
+    encoding = media.media_format(data)
+    if encoding not in media.IMAGE_FORMATS:
+        raise ValueError(f"its {len(data):,} bytes are no image file")
+    channels = feature.item_shape[2]
+    is_usual = encoding == "jpeg" and feature.dtype == "uint8" and channels in _JPEG_COLOURS
+    if is_usual and (decoded := _turbo_jpeg(data, _JPEG_COLOURS[channels], scales)):
+        return decoded
+    pixels = _conform(_any_image(data, encoding, feature.mask and channels == 1), feature)
+    return Decoded(Extent(*pixels.shape[:2]), {1: np.ascontiguousarray(pixels)})
+
+
+def _turbo_jpeg(
+    data: memoryview, colours: str, scales: Callable[[Extent], Sequence[int]]
+) -> Decoded | None:
+    """Decode a JPEG with simplejpeg. Returns None for those that Pillow must read."""
+    try:
+        height, width, stored_colours, _ = simplejpeg.decode_jpeg_header(data)
+        if stored_colours in ("CMYK", "YCCK"):
+            return None
+        extent, levels = Extent(height, width, SCALES[-1]), {}
+        for scale in scales(extent):
+            whole = Cut.whole(extent, scale)
+            least = {"min_height": whole.rows, "min_width": whole.columns} if scale > 1 else {}
+            levels[scale] = simplejpeg.decode_jpeg(data, colours, **least)
+    except (KeyError, ValueError) as error:
+        if _LOST_PIXELS.search(str(error)):
+            raise
+        return None
+    return Decoded(extent, levels)
+
+
+def _any_image(data: memoryview, encoding: str, as_numbers: bool) -> NDArray[Any]:
+    """Decode to grey, grey and alpha, RGB, RGBA or a TIFF's bands, at the file's own depth."""
+    pixels = None
+    if encoding == "png" and media.is_deep_png(data):
+        import imagecodecs
+
+        # A transparent colour would come back as a channel that the header does not list.
+        channels = media.png_channels(data)
+        pixels = np.atleast_3d(imagecodecs.png_decode(bytes(data)))[..., :channels]
+    elif encoding == "tiff":
+        pixels = _plain_tiff(data)
+    if pixels is None:
+        image = media.open_with_pillow(data, encoding)
+        if as_numbers and image.mode in ("P", "1"):
+            return np.atleast_3d(np.asarray(image)).astype(np.uint8)
+        if image.mode == "1":
+            image = image.convert("L")
+        elif image.mode not in _PLAIN_MODES:
+            image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+        pixels = np.atleast_3d(np.asarray(image))
+    return pixels
+
+
+def _plain_tiff(data: memoryview) -> NDArray[Any] | None:
+    import tifffile
+
+    with tifffile.TiffFile(io.BytesIO(data)) as file:
+        page = file.pages.first
+        if not media.is_plain_tiff(page):
+            return None
+        # The axes are planes, depth, height, width and bands, and either planes or bands is 1.
+        pixels = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+        return np.moveaxis(pixels, 0, -1).reshape(*pixels.shape[1:3], -1)
+
+
+def _conform(pixels: NDArray[Any], feature: Feature) -> NDArray[Any]:
+    """Give an image the channels and the depth that all images of the feature share."""
+    if pixels.dtype == np.uint8 and feature.dtype == "uint16" and not feature.mask:
+        pixels = pixels * np.uint16(257)  # white stays white
+    pixels = pixels.astype(feature.dtype, copy=False)
+    have, want = pixels.shape[2], feature.item_shape[2]
+    if have == want:
+        return pixels
+    colour = pixels[..., :3] if have > 2 else pixels[..., [0, 0, 0] if want > 2 else [0]]
+    if want in (1, 3):
+        return colour
+    if have in (2, 4):
+        return np.dstack([colour, pixels[..., -1]])
+    opaque = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
+    return np.dstack([colour, np.full(pixels.shape[:2], opaque, pixels.dtype)])
+
+
+def core_takes(dtype: Any, channels: int) -> bool:
+    """Say whether the core runs, and resizes such images."""
+    return core.is_native and dtype == "uint8" and channels <= 4
+
+
+def resize(images: list[Pixels], cuts: list[Cut], outs: list[Pixels], nearest: bool) -> None:
+    """Fill each output from its image's box: bilinearly with antialiasing, or as a mask."""
+    left: Sequence[int] = range(len(images))
+    if images and core_takes(outs[0].dtype, outs[0].shape[2]):
+        images = [np.ascontiguousarray(image) for image in images]
+        left = core.native.resize_images(None, images, np.array(cuts, np.int64), outs, nearest)
+    for at in left:
+        cut, size = cuts[at], outs[at].shape[:2]
+        pixels = images[at][cut.top : cut.top + cut.rows, cut.left : cut.left + cut.columns]
+        if pixels.shape[:2] != size:
+            pixels = _nearest(pixels, size) if nearest else _bilinear(pixels, size)
+        outs[at][...] = pixels[:, ::-1] if cut.flip else pixels
+
+
+def _nearest(pixels: Pixels, size: Size) -> Pixels:
+    rows, columns = (
+        (2 * np.arange(new) + 1) * old // (2 * new)
+        for old, new in zip(pixels.shape[:2], size, strict=True)
+    )
+    resized: Pixels = pixels[rows][:, columns]
+    return resized
+
+
+def _bilinear(pixels: Pixels, size: Size) -> Pixels:
+    """Resize with torch, which unlike Pillow takes any depth and any number of channels."""
+    import torch
+
+    work = pixels.dtype if pixels.dtype == np.uint8 else np.result_type(pixels.dtype, np.float32)
+    batch = np.require(pixels, work, ["C", "W"]).reshape(1, *pixels.shape)
+    source = torch.from_numpy(batch).permute(0, 3, 1, 2)
+    result = torch.nn.functional.interpolate(source, size, mode="bilinear", antialias=True)
+    resized = result[0].permute(1, 2, 0).numpy()
+    return resized.round() if work != pixels.dtype and pixels.dtype.kind in "iu" else resized

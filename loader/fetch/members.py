@@ -1,0 +1,132 @@
+"""Members that have been found, and how their bytes are had: checked as they are copied."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarfold import core
+from tarfold.core.checksum import crc32c
+from tarfold.loader.prefetch.threads import CoreThreads
+from tarfold.shards.arrays import Ints, edges_of
+from tarfold.shards.format.index import read_checked
+from tarfold.shards.format.manifest import File
+from tarfold.shards.storage.store import Store
+
+#: The CRC covers `length` bytes of a file from `start`, and of those `size` after `skip` are
+#: wanted. `source` is a position in `Sources`. The core has the same struct.
+MEMBER = np.dtype(
+    [
+        ("start", np.int64),
+        ("source", np.uint32),
+        ("length", np.uint32),
+        ("skip", np.uint32),
+        ("size", np.uint32),
+        ("crc_before", np.uint32),
+        ("crc_after", np.uint32),
+    ]
+)
+
+#: Where members are at hand: (a local path, that file's size or -1), (a memoryview, where it starts
+#: in its file), or NOWHERE.
+Location = tuple[Any, int]
+NOWHERE: Location = (None, 0)
+
+
+class Sources(NamedTuple):
+    """The places of some members, and for each the shard to go back to if it fails them."""
+
+    places: list[Location]
+    shards: list[int]
+    store: Store
+    #: Of all shards.
+    tars: Sequence[File]
+
+
+@dataclass(frozen=True)
+class Members:
+    """Holds some members in a row, and hands out none of their bytes before its check."""
+
+    sources: Sources
+    table: NDArray[np.void]
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, chosen: Any) -> "Members":
+        return Members(self.sources, self.table[chosen])
+
+    def find_runs(self, gap: int, most: int) -> tuple[list[tuple[int, int, int]], Ints]:
+        """Merge neighbours into runs of (source, start, stop). Also returns each member's run.
+
+        A run bridges gaps of up to `gap` bytes, and has at most `most` unless it is one member.
+        """
+        run_of = np.empty(len(self), np.int64)
+        if core.is_native:
+            return core.native.find_runs(self.sources.places, self.table, gap, most, run_of), run_of
+        order = np.lexsort((self.table["start"], self.table["source"]))
+        runs: list[tuple[int, int, int]] = []
+        for at, (start, source, length, *_) in zip(order, self.table[order].tolist(), strict=True):
+            last, begin, end = runs[-1] if runs else (None, 0, 0)
+            stop = start + length
+            if source != last or start - end > gap or (stop > end and stop - begin > most):
+                runs.append((source, start, stop))
+            else:
+                runs[-1] = (source, begin, max(stop, end))
+            run_of[at] = len(runs) - 1
+        return runs, run_of
+
+    def gather(
+        self,
+        out: NDArray[Any],
+        edges: Ints | None = None,
+        widen: bool = False,
+        workers: CoreThreads = None,
+    ) -> None:
+        """Copy member i to bytes edges[i] to edges[i + 1] of `out`, with zeros after its own.
+
+        Without edges, each has an equal share. `widen` turns int32 into int64.
+        """
+        left: Any = slice(None)
+        if core.is_native:
+            places = self.sources.places
+            if not (left := core.native.gather(workers, places, self.table, out, edges, widen)):
+                return
+        if edges is None:
+            edges = np.arange(len(self) + 1) * (out.nbytes // max(len(self), 1))
+        starts, stops = edges[:-1][left].tolist(), edges[1:][left].tolist()
+        flat = out.reshape(-1).view(np.uint8)
+        for member, start, stop in zip(self.table[left].tolist(), starts, stops, strict=True):
+            values = np.frombuffer(self._read(*member), np.int32 if widen else np.uint8)
+            room = flat[start:stop].view(np.int64 if widen else np.uint8)
+            room[: len(values)] = values
+            room[len(values) :] = 0
+
+    def data(self) -> list[memoryview]:
+        """Return each member's bytes."""
+        if not core.is_native:
+            return [self._read(*member) for member in self.table.tolist()]
+        edges = edges_of(self.table["size"])
+        out = np.empty(edges[-1], np.uint8)
+        self.gather(out, edges)
+        view = out.data.toreadonly()
+        return [view[start:stop] for start, stop in pairwise(edges.tolist())]
+
+    def _read(
+        self, start: int, source: int, length: int, skip: int, size: int, before: int, after: int
+    ) -> memoryview:
+        """Return one member from memory if it is there and right, or else from the store.
+
+        That second read mends a damaged cache, or raises the error that names the file.
+        """
+        place, offset = self.sources.places[source]
+        if isinstance(place, memoryview):
+            data = place[start - offset : start - offset + length]
+            if crc32c(data, before) == after:
+                return data[skip : skip + size]
+        tar = self.sources.tars[self.sources.shards[source]]
+        (whole,) = read_checked(self.sources.store, tar, [(start, start + length, before, after)])
+        return memoryview(whole).cast("B")[skip : skip + size]

@@ -1,0 +1,122 @@
+"""Which samples each step takes: arithmetic on positions, with no I/O and no talk between ranks.
+
+A shuffled epoch is a *tape* of all samples: blocks of neighbours, in a permuted order. The tape is
+cut into *windows* of a few steps. A window has one *column* of adjacent samples per place in the
+global batch, shuffled within itself, and step t takes entry t of every column. A rank owns adjacent
+columns, so it reads long runs, and the global batches do not depend on the number of ranks.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tarfold import core
+from tarfold.shards.arrays import Ints
+from tarfold.shards.hashing import derive, permute, scramble
+
+Shuffle = bool | Literal["full"]
+
+_COLUMN_BYTES = 2_000_000
+_BLOCK_BYTES = 8_000_000
+_SHIFT, _BLOCKS, _ROTATION, _COLUMNS, _RUNS, _FULL, _DRAWS = range(7)
+
+
+@dataclass(frozen=True)
+class Tape:
+    """A seeded order of `samples` positions for every epoch."""
+
+    samples: int
+    #: The mean size of a sample in the shards.
+    sample_bytes: int
+    seed: int
+
+    @property
+    def window_steps(self) -> int:
+        return min(max(_COLUMN_BYTES // self.sample_bytes, 4), 64)
+
+    @property
+    def block(self) -> int:
+        """Samples per block. Without the cap in samples, tiny ones would barely mix."""
+        return min(max(_BLOCK_BYTES // self.sample_bytes, 1), 4 * self.window_steps)
+
+    def at(self, epoch: int, places: Ints) -> Ints:
+        """Return the samples at these places of the epoch's tape, in constant time for each."""
+        rotation, shift, key = self._turns(epoch)
+        slot, within = np.divmod((places + rotation) % self.samples, self.block)
+        is_new = np.diff(slot, prepend=-1) != 0
+        blocks = slot[is_new]
+        whole = blocks < self.samples // self.block  # the short block stays last
+        blocks[whole] = permute(key, blocks[whole], self.samples // self.block)
+        samples: Ints = blocks[np.cumsum(is_new) - 1] * self.block + within + shift
+        return samples % self.samples
+
+    def window(self, epoch: int, start: int, steps: int, columns: int) -> Ints:
+        """Return [step, column]: `steps` adjacent samples per column from `start`, shuffled."""
+        key = derive(self.seed, epoch, _COLUMNS)
+        if core.is_native:
+            tape = (self.samples, self.block, *self._turns(epoch))
+            out = np.empty((steps, columns), np.int64)
+            core.native.fill_window(tape, key, start, steps, out)
+            return out
+        places = np.arange(start, start + steps * columns)
+        samples = self.at(epoch, places).reshape(columns, steps)
+        keys = scramble(key, places).reshape(columns, steps)
+        return np.take_along_axis(samples, np.argsort(keys, axis=1), axis=1).T
+
+    def mixed(self, epoch: int, start: int, stop: int) -> Ints:
+        """Return a run of the tape, shuffled as a whole."""
+        places = np.arange(start, stop)
+        return self.at(epoch, places)[np.argsort(scramble(derive(self.seed, epoch, _RUNS), places))]
+
+    def _turns(self, epoch: int) -> tuple[int, int, int]:
+        """Return the epoch's rotation and shift, and the key that permutes its blocks.
+
+        The rotation gives every sample the same chance to be at the end, which may sit out. The
+        shift moves the cuts between the blocks.
+        """
+        rotation, shift, key = (derive(self.seed, epoch, n) for n in (_ROTATION, _SHIFT, _BLOCKS))
+        return rotation % self.samples, shift % self.samples, key
+
+
+@dataclass(frozen=True)
+class Order:
+    """Cuts a tape into the steps of an epoch, for one size of global batch."""
+
+    tape: Tape
+    global_batch: int
+    shuffle: Shuffle
+    drop_last: bool
+    #: In place of a shuffle: the samples for a key and some places.
+    draw: Callable[[int, Ints], Ints] | None = None
+
+    @property
+    def steps(self) -> int:
+        whole, rest = divmod(self.tape.samples, self.global_batch)
+        return whole + 1 if rest and not self.drop_last else whole
+
+    def windows(self) -> Iterator[range]:
+        """Yield the steps of each window. A last, padded step is a window of its own."""
+        whole = self.tape.samples // self.global_batch
+        for start in range(0, whole, self.tape.window_steps):
+            yield range(start, min(start + self.tape.window_steps, whole))
+        if self.steps > whole:
+            yield range(whole, self.steps)
+
+    def places(self, steps: range, columns: range) -> Ints:
+        """Return each entry's place in the epoch's global order. From `samples` on, it pads."""
+        firsts = np.arange(steps.start, steps.stop)[:, None] * self.global_batch
+        return firsts + np.arange(columns.start, columns.stop)
+
+    def positions(self, epoch: int, window: range, columns: range) -> Ints:
+        """Return the samples of a window as [step, column]. Padding starts the epoch over."""
+        if self.shuffle is not True or self.draw:
+            flat = self.places(window, columns).ravel() % self.tape.samples
+            if self.draw:
+                flat = self.draw(derive(self.tape.seed, epoch, _DRAWS), flat)
+            elif self.shuffle:
+                flat = permute(derive(self.tape.seed, epoch, _FULL), flat, self.tape.samples)
+            return flat.reshape(len(window), -1)
+        start = window.start * self.global_batch + columns.start * len(window)
+        return self.tape.window(epoch, start, len(window), len(columns))

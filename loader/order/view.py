@@ -1,0 +1,105 @@
+"""A view: which of a dataset's rows, in which order."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from tarfold.shards.arrays import Ints, edges_of, spans
+from tarfold.shards.errors import UsageError
+
+
+@dataclass(frozen=True)
+class View:
+    """Runs of rows, each inside one shard. Whole shards cost one run each, however long."""
+
+    shards: Ints
+    starts: Ints
+    #: The position in the view at which each run begins, and then the view's length.
+    edges: Ints
+
+    @classmethod
+    def of(cls, shards: Ints, starts: Ints, counts: Ints) -> "View":
+        return cls(shards, starts, edges_of(counts))
+
+    def __len__(self) -> int:
+        return int(self.edges[-1])
+
+    @property
+    def counts(self) -> Ints:
+        return np.diff(self.edges)
+
+    @property
+    def digest(self) -> str:
+        return xxhash.xxh3_64_hexdigest(np.append(self.starts, self.edges).astype("<i8").tobytes())
+
+    def rows(self, positions: Ints) -> Ints:
+        run = self._runs(positions)
+        return self.starts[run] + positions - self.edges[run]
+
+    def only(self, shards: Collection[int]) -> "View":
+        keep = np.isin(self.shards, list(shards))
+        return View.of(self.shards[keep], self.starts[keep], self.counts[keep])
+
+    def without(self, rows: Ints) -> "View":
+        """Return the view less these sorted rows. Each splits the run that holds it."""
+        low, high = (np.searchsorted(rows, at) for at in (self.starts, self.starts + self.counts))
+        holes, first = rows[spans(low, high - low)], edges_of(high - low)
+        starts = np.insert(holes + 1, first[:-1], self.starts)
+        counts = np.insert(holes, first[1:], self.starts + self.counts) - starts
+        keep = counts > 0
+        return View.of(np.repeat(self.shards, high - low + 1)[keep], starts[keep], counts[keep])
+
+    def select(self, which: Any) -> "View":
+        positions = self._positions(np.asarray(which))
+        rows, shards = self.rows(positions), self.shards[self._runs(positions)]
+        first = np.flatnonzero(
+            (np.diff(rows, prepend=-2) != 1) | (np.diff(shards, prepend=-1) != 0)
+        )
+        return View.of(shards[first], rows[first], np.diff(first, append=len(rows)))
+
+    def _runs(self, positions: Ints) -> Ints:
+        return np.searchsorted(self.edges, positions, "right") - 1
+
+    def _positions(self, which: np.ndarray[Any, Any]) -> Ints:
+        size = len(self)
+        if which.ndim != 1 or (which.dtype.kind not in "biu" and len(which)):
+            raise UsageError(
+                "select() takes a list of positions, or a true or false for each sample, "
+                f"not {which.dtype} values of shape {which.shape}"
+            )
+        if which.dtype == bool:
+            if len(which) != size:
+                raise UsageError(f"the mask has {len(which):,} entries for {size:,} samples")
+            return np.flatnonzero(which)
+        if len(outside := which[(which < -size) | (which >= size)]):
+            raise UsageError(f"there is no position {outside[0]} among {size:,} samples")
+        return which.astype(np.int64) % max(size, 1)
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Joins two views, with the second's samples at even intervals among the first's.
+
+    A shuffled batch draws on a few blocks of neighbours. Blended, every block has both in
+    proportion, though they lie in shards of their own.
+    """
+
+    first: View
+    second: View
+
+    def __len__(self) -> int:
+        return len(self.first) + len(self.second)
+
+    def rows(self, positions: Ints) -> Ints:
+        before = positions * len(self.second) // len(self)
+        is_second = (positions + 1) * len(self.second) // len(self) > before
+        rows = np.empty_like(positions)
+        rows[is_second] = self.second.rows(before[is_second])
+        rows[~is_second] = self.first.rows((positions - before)[~is_second])
+        return rows
+
+
+Rows = View | Blend

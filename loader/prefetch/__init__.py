@@ -1,0 +1,1 @@
+"""The threads in which all stages work ahead of the caller, and their timing."""

@@ -1,0 +1,97 @@
+"""Working ahead of a consumer, by a bounded amount, in threads that stop with it."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+
+from tarfold import core
+from tarfold.loader.prefetch.openmp import use_one_core
+from tarfold.shards.storage.remote.faults import give_up_on
+
+if TYPE_CHECKING:
+    import tarfold.core._native as _native
+
+#: The core's own threads. With None, it works in the thread that calls it.
+CoreThreads: TypeAlias = "_native.Workers | None"
+
+_T = TypeVar("_T")
+_THREAD_NAME = "tarfold"
+#: Samples per task of a Python thread: enough to be worth a task, few enough to share out evenly.
+_CHUNK = 8
+
+
+class _Inline(Executor):
+    """Does the work at once, in the caller's thread."""
+
+    def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
+        future: Future[_T] = Future()
+        future.set_result(fn(*args, **kwargs))
+        return future
+
+
+INLINE = _Inline()
+
+
+class Threads(NamedTuple):
+    """Says who does the work that is per sample. By default, the caller."""
+
+    workers: CoreThreads = None
+    #: For what the core leaves to Python.
+    pool: Executor = INLINE
+    #: Entered around each of the pool's tasks.
+    timer: Callable[[], AbstractContextManager[None]] = nullcontext
+
+    def share_out(self, work: Callable[[Any], _T], numbers: Sequence[int]) -> list[_T]:
+        """Call `work` on slices of the numbers, side by side, and return its results in order."""
+
+        def timed(chunk: Sequence[int]) -> _T:
+            with self.timer():
+                return work(chunk)
+
+        chunks = [numbers[at : at + _CHUNK] for at in range(0, len(numbers), _CHUNK)]
+        return list(map(work, chunks) if self.pool is INLINE else self.pool.map(timed, chunks))
+
+
+@contextmanager
+def core_workers(count: int) -> Iterator[CoreThreads]:
+    """Start the core's threads, if there is a core. Leaving drops all waiting work."""
+    workers = core.native.start_workers(count) if core.is_native else None
+    try:
+        yield workers
+    finally:
+        if workers is not None:
+            core.native.stop_workers(workers)
+
+
+def _begin_thread(unwanted: threading.Event) -> None:
+    give_up_on(unwanted)
+    # Or, woken for a task, it could push the trainer off its CPU. Its share of them is the same.
+    with suppress(AttributeError, OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    use_one_core()
+
+
+@contextmanager
+def thread_pools(**sizes: int) -> Iterator[list[Executor]]:
+    """Start a pool of each size, where 0 is the caller's thread. Leaving drops waiting work."""
+    unwanted = threading.Event()
+    pools: list[Executor] = [
+        ThreadPoolExecutor(size, f"{_THREAD_NAME}-{name}", _begin_thread, (unwanted,))
+        if size
+        else INLINE
+        for name, size in sizes.items()
+    ]
+    try:
+        yield pools
+    finally:
+        unwanted.set()
+        for pool in pools:
+            pool.shutdown(wait=False, cancel_futures=True)
+        # The garbage collector may end a pass from one of its own threads, which cannot wait.
+        if not threading.current_thread().name.startswith(_THREAD_NAME):
+            for pool in pools:
+                pool.shutdown()

@@ -1,0 +1,90 @@
+"""A view as a `webdataset` pipeline, with tarfold's split between ranks and its checksums."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+import torch
+import webdataset
+from torch.utils.data import IterableDataset, get_worker_info
+
+from tarfold.loader.decode.labels import Labeller
+from tarfold.loader.fetch.lookup import ALL_MEMBERS
+from tarfold.loader.fetch.reader import RawSamples
+from tarfold.loader.order.ranks import Ranks
+from tarfold.loader.prefetch.threads import thread_pools
+from tarfold.loader.selection import Selection
+from tarfold.shards.errors import UsageError, whole_number
+from tarfold.shards.format.features import INDEX, LABEL, MASK
+from tarfold.shards.format.tar import BLOCK, member_suffix, sample_key
+from tarfold.shards.workers import ahead
+
+#: Blocks that are read, and shuffled, together.
+_BLOCKS_MIXED = 8
+
+
+class Samples(IterableDataset[dict[str, Any]]):
+    """A rank takes one run of the epoch's order, and each of its workers a part of that."""
+
+    def __init__(self, selection: Selection, shuffle: bool, seed: int, ranks: Ranks) -> None:
+        if shuffle not in (True, False):
+            raise UsageError(f"shuffle must be True or False, not {shuffle!r}")
+        self._reader, self._tape, self._shuffle = selection.reader, selection.tape(seed), shuffle
+        self._view = view = selection.rows_for(shuffle)
+        whole, rest = divmod(len(view), ranks.world_size)
+        self._count = whole + 1 if rest and not shuffle else whole
+        self._start = ranks.rank * self._count
+        if not self._count:
+            raise UsageError(
+                f"{len(view)} samples leave none for each of {ranks.world_size} ranks",
+                fix="a view that has more samples",
+            )
+        # In shared memory, so that a DataLoader's persistent workers see it change.
+        self.epoch = torch.zeros((), dtype=torch.int64).share_memory_()
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        info = get_worker_info()
+        worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        start, stop = (self._start + self._count * n // workers for n in (worker, worker + 1))
+        size, epoch = _BLOCKS_MIXED * self._tape.block, int(self.epoch)
+        runs = (range(at, min(at + size, stop)) for at in range(start, stop, size))
+        with thread_pools(read=self._reader.store.concurrency, fetch=1) as (read, fetch):
+            fetches = ((run, fetch.submit(self._fetch, epoch, run, read)) for run in runs)
+            for run, fetched in ahead(fetches, 1):
+                yield from self._samples(run, *fetched.result())
+
+    def _fetch(self, epoch: int, run: range, pool: Executor) -> tuple[RawSamples, list[memoryview]]:
+        """Return the run's samples, and all of their members with the tar headers."""
+        if self._shuffle:
+            positions = self._tape.mixed(epoch, run.start, run.stop)
+        else:
+            positions = np.arange(run.start, run.stop) % len(self._view)
+        raw = self._reader.fetch(self._view.rows(positions), None, pool)
+        return raw, raw.members(ALL_MEMBERS, 0, len(run)).data()
+
+    def _samples(
+        self, run: range, raw: RawSamples, members: list[memoryview]
+    ) -> Iterator[dict[str, Any]]:
+        first = raw.stored[ALL_MEMBERS].first.tolist()
+        labeller = Labeller.of(self._reader.manifest)
+        labels = labeller.samples(raw, 0, len(run)) if labeller else None
+        for at, row in enumerate(raw.rows.tolist()):
+            sample = {
+                "__key__": sample_key(row),
+                "__url__": self._reader.tar_url(row),
+                INDEX: row,
+                MASK: run[at] < len(self._view),
+            }
+            if labels:
+                sample[LABEL] = labels[at]
+            own = members[first[at] : first[at + 1]]
+            yield sample | {member_suffix(one): bytes(one[BLOCK:]) for one in own}
+
+
+class Pipeline(webdataset.FluidWrapper):  # type: ignore[misc]
+    """Stages added with `.decode()`, `.map()` and the like keep `set_epoch`."""
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the shuffled order of the passes from now on."""
+        self.pipeline[0].epoch.fill_(whole_number("epoch", epoch, 0))

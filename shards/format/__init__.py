@@ -1,0 +1,16 @@
+"""The dataset format, which docs/format.md describes: a manifest, tar shards and their indexes."""
+
+from typing import Literal
+
+MANIFEST = "manifest.json"
+FORMAT = "tarfold"
+VERSION = 1
+MAX_FOLDS = 1000
+#: The fold of shards, and the label of samples, that have no label.
+UNLABELLED = -1
+#: The fold of outside data, which is trained on and never validated on.
+TRAIN_ONLY = -2
+LabelKind = Literal["class", "multi", "continuous"]
+#: With at most this many axes, and at most MAX_VALUES values, any shape fits a .npy header.
+MAX_AXES = 8
+MAX_VALUES = 2**31

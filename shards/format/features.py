@@ -1,0 +1,166 @@
+"""What a feature holds, and where a shard keeps it.
+
+Every feature of a record is a flat run of *items*: numbers, arrays, strings or media files. A
+feature list of a `SequenceExample` also says how many items each of its steps has.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from typing import Any, Literal
+
+INDEX, LABEL, MASK, FOLD, SOURCE, STEPS = RESERVED = (
+    "__index__",
+    "__label__",
+    "__mask__",
+    "__fold__",
+    "__source__",
+    "__steps__",
+)
+
+Content = Literal["number", "array", "text", "bytes", "image", "audio", "encoded", "nothing"]
+Storage = Literal["inline", "packed", "members"]
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True, repr=False)
+class Feature:
+    """One feature of a dataset. A span is the (least, most) over all records that have it."""
+
+    name: str
+    #: Its name in batches and tables, which differs from `name` only where that is reserved.
+    key: str
+    #: Its name in the records, which differs only for a feature list named like a context feature.
+    source_name: str
+    #: The type of its values in the source: see `convert.records.record.Value`.
+    source_type: str | None
+    content: Content
+    #: The NumPy type of decoded values; None for text and bytes.
+    dtype: str | None
+    #: How many samples have it, and whether some do not.
+    present: int
+    optional: bool
+    #: Items per sample, or per step of a feature list.
+    length: Span
+    #: Steps per sample; None unless it is a feature list.
+    steps: Span | None
+    #: One item's axes. An image has height, width and channels; a sound, frames and channels.
+    shape: tuple[Span, ...]
+    #: The encodings that occur: "jpeg", "wav", "tensor", "raw" and so on.
+    formats: tuple[str, ...]
+    #: Whether an image's pixels are class numbers, which are never blended or looked up.
+    mask: bool
+    sample_rates: tuple[int, ...]
+    #: "inline": in the JSON member and the index. "packed": all items in one .npy member.
+    #: "members": one member per item.
+    storage: Storage
+    #: Stands for the feature in member names and index columns.
+    stem: str
+    #: The type inside .npy members, which may be narrower than `dtype`.
+    stored_dtype: str | None
+
+    def __repr__(self) -> str:
+        return f"<{self.describe()}>"
+
+    @property
+    def single(self) -> bool:
+        """Whether a sample (or step) is one item rather than a list of them."""
+        return self.length == (1, 1)
+
+    @property
+    def list_axes(self) -> tuple[Span, ...]:
+        """The axes above an item: the steps, then the list, as far as the feature has them."""
+        steps = () if self.steps is None else (self.steps,)
+        return steps if self.single else (*steps, self.length)
+
+    @property
+    def item_shape(self) -> tuple[int, ...]:
+        """The largest size of each of an item's axes."""
+        return tuple(most for _, most in self.shape)
+
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether it is stored as int32, and widened to int64 when it is loaded."""
+        return self.stored_dtype == "int32" and self.dtype == "int64"
+
+    def nest(self, items: Any, steps: Sequence[int] | None) -> Any:
+        """Arrange a sample's flat items (an array or a list) as the value that users see."""
+        if steps is not None:
+            bounds = pairwise(accumulate(steps, initial=0))
+            return [self.nest(items[start:stop], None) for start, stop in bounds]
+        if not self.single:
+            return items
+        if self.content == "number":
+            return items[0].item()
+        # Indexing with the ellipsis keeps a scalar tensor an array.
+        return items[0] if isinstance(items, list) else items[0, ...]
+
+    def merged(self, other: "Feature") -> "Feature":
+        """Describe the samples of both, which must fit this one's storage and channels."""
+        shape = list(map(widen, self.shape, other.shape))
+        if self.content == "image":
+            shape[-1] = self.shape[-1]
+        return replace(
+            self,
+            present=self.present + other.present,
+            optional=self.optional or other.optional,
+            length=widen(self.length, other.length),
+            steps=widen(self.steps, other.steps),
+            shape=tuple(shape),
+            formats=tuple(sorted({*self.formats, *other.formats})),
+            sample_rates=tuple(sorted({*self.sample_rates, *other.sample_rates})),
+        )
+
+    def presence(self, samples: int) -> str:
+        """Give the share of samples that have it, never rounded to all or none."""
+        if self.present in (0, samples):
+            return "100%" if self.present else "0%"
+        return f"{min(max(self.present / samples, 0.001), 0.999):.1%}"
+
+    def describe(self) -> str:
+        """Say what it holds in a few words, such as "JPEG 512x512x3" or "1-5 x text"."""
+        formats = "/".join(self.formats).upper()
+        axes = [span_text(span) for span in self.shape]
+        if self.content == "image":
+            depth = "" if self.dtype == "uint8" else f" {self.dtype}"
+            item = f"{formats}{' mask' if self.mask else ''} {' x '.join(axes)}{depth}"
+        elif self.content == "audio":
+            rates = "/".join(map(str, self.sample_rates))
+            item = f"{formats} {' x '.join(axes)} at {rates} Hz"
+        elif self.content == "array":
+            item = f"{'tensor ' if 'tensor' in self.formats else ''}{self.dtype}[{','.join(axes)}]"
+        elif self.content == "encoded":
+            item = f"{formats} file"
+        else:
+            item = self.dtype or self.content
+        if not self.single and self.content != "nothing":
+            length = span_text(self.length)
+            item = f"{item}[{length}]" if self.content == "number" else f"{length} of {item}"
+        if self.steps is None:
+            return item
+        return f"{span_text(self.steps)} step{'' if self.steps == (1, 1) else 's'} of {item}"
+
+
+def span_text(span: Span) -> str:
+    """Write a span as "3" or "1-5"."""
+    least, most = span
+    return str(least) if least == most else f"{least}-{most}"
+
+
+def varies(spans: Sequence[Span]) -> bool:
+    """Say whether any of the axes differs between samples."""
+    return any(least != most for least, most in spans)
+
+
+def free_name(name: str, taken: Collection[str]) -> str:
+    """Return `name`, with as many underscores added as it takes to be none of `taken`."""
+    while name in taken:
+        name += "_"
+    return name
+
+
+def widen(span: Span | None, other: Span | None) -> Any:
+    """Return the least span that holds both. None holds nothing."""
+    if span is None or other is None:
+        return span or other
+    return min(span[0], other[0]), max(span[1], other[1])

@@ -1,0 +1,81 @@
+"""The media files that shards hold: how to tell them from their first bytes, and their limits."""
+
+import io
+import re
+from typing import Any
+
+IMAGE_FORMATS = ("jpeg", "png", "webp", "gif", "bmp", "tiff")
+AUDIO_FORMATS = ("wav", "flac")
+# The suffixes that webdataset decodes, less those of pickles.
+TEXT_SUFFIXES = ("txt", "text", "transcript")
+NUMBER_SUFFIXES = ("cls", "cls2", "index", "inx", "id")
+ENCODED_SUFFIXES = (
+    *TEXT_SUFFIXES,
+    *NUMBER_SUFFIXES,
+    "json",
+    "jsn",
+    "ten",
+    "tb",
+    "mp",
+    "msg",
+    "npy",
+    "npz",
+)
+#: Just under the size that Pillow refuses to open.
+MAX_PIXELS = 170_000_000
+MAX_AUDIO_VALUES = 2**29
+
+_MAGIC = re.compile(
+    rb"(?P<jpeg>\xff\xd8\xff)"
+    rb"|(?P<png>\x89PNG\r\n\x1a\n)"
+    rb"|(?P<webp>RIFF....WEBP)"
+    rb"|(?P<gif>GIF8[79]a)"
+    rb"|(?P<bmp>BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0)"
+    rb"|(?P<tiff>II[*+]\0|MM\0[*+])"
+    rb"|(?P<wav>(?:RIFF|RF64)....WAVE)"
+    rb"|(?P<flac>fLaC[\0\x80])",
+    re.DOTALL,
+)
+
+
+def media_format(data: bytes | memoryview) -> str | None:
+    """Name an image's or a sound's format from its first bytes, or return None."""
+    match = _MAGIC.match(data)
+    return match.lastgroup if match else None
+
+
+def media_suffix(data: bytes) -> str:
+    """Choose a member's file extension by its bytes, whatever the record calls them."""
+    name = media_format(data)
+    return "jpg" if name == "jpeg" else name or "bin"
+
+
+def member_format(suffix: str) -> str:
+    """Say what a WebDataset member is by its suffix: "txt" for both a.txt and a.txt.gz."""
+    return suffix.removesuffix(".gz").rpartition(".")[2]
+
+
+def is_deep_png(data: bytes | memoryview) -> bool:
+    """Say whether a PNG has 16 bits per channel, of which Pillow would drop 8 in colour."""
+    return data[24] == 16
+
+
+def png_channels(data: bytes | memoryview) -> int:
+    """Count the channels of a PNG that has no palette."""
+    return {0: 1, 4: 2, 2: 3, 6: 4}[data[25]]
+
+
+def open_with_pillow(data: bytes | memoryview, name: str) -> Any:
+    """Open with the one plugin that the first bytes call for, never by trying them all."""
+    from PIL import Image
+
+    return Image.open(io.BytesIO(data), formats=[name.upper()])
+
+
+def is_plain_tiff(page: Any) -> bool:
+    """Say whether a tifffile page holds plain values per band, of any depth.
+
+    Pillow cannot read most of those, and is the better reader for palettes, CMYK and the rest.
+    """
+    black_is_zero, rgb = 1, 2
+    return bool(page.photometric in (black_is_zero, rgb) and page.bitspersample >= 8)

@@ -1,0 +1,50 @@
+"""A manifest as HTML, for the report and for notebooks. The templates escape all text."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tarfold.shards.format import TRAIN_ONLY, UNLABELLED
+from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.sizes import size_text
+
+# Okabe and Ito's colours, which stay apart for the colour-blind.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999933", "#888888")
+
+
+def render(template: Path, **values: Any) -> str:
+    """Fill in a template, which may use the macros of parts.html."""
+    import jinja2  # which loading alone does not need
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": "{:,}".format, "size": size_text, "colour": _colour}
+    environment.globals |= {"extremes": extremes, "fold_name": _fold_name}
+    return environment.get_template(template.name).render(values)
+
+
+def notebook_view(manifest: Manifest, place: str, samples: int) -> str:
+    """Show a dataset, or a view of so many of its samples, in a notebook's cell."""
+    template = Path(__file__).with_name("notebook.html")
+    return render(template, manifest=manifest, place=place, samples=samples)
+
+
+def extremes(counts: Mapping[int, Sequence[int]], most: int) -> list[int]:
+    """Choose the classes to show: all in order, or of over `most` the largest and smallest."""
+    if len(counts) <= most:
+        return list(counts)
+    by_size = sorted(counts, key=lambda position: -sum(counts[position]))
+    return by_size[: most // 2] + by_size[-most // 2 :]
+
+
+def _colour(fold: int) -> str:
+    return _COLOURS[fold % len(_COLOURS)] if fold >= 0 else "#aaaaaa"
+
+
+def _fold_name(fold: int) -> str:
+    return {UNLABELLED: "unlabelled", TRAIN_ONLY: "train-only"}.get(fold, f"fold {fold}")

@@ -1,1 +1,0 @@
-"""gs://, s3:// and https://, through obstore."""

@@ -1,0 +1,63 @@
+"""A place is a path or a URL. This finds the store, or the file, behind one."""
+
+import io
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+from urllib.parse import unquote, urlsplit
+
+from tarfold.shards.errors import UsageError, os_errors
+from tarfold.shards.storage.local import LocalStore
+from tarfold.shards.storage.remote.bucket import SCHEMES, RemoteFile, RemoteStore
+from tarfold.shards.storage.store import Entry
+
+Path = str | os.PathLike[str]
+Folder = LocalStore | RemoteStore
+
+
+def as_place(path: Path) -> str:
+    """Turn a user's path or URL into its usual spelling, or refuse it."""
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"a place is a path or a URL such as gs://bucket/folder, not {path!r}")
+    text = os.fspath(path)
+    scheme, colon, rest = text.partition(":/")
+    if colon and scheme in SCHEMES:
+        return f"{scheme}://{rest.strip('/')}"  # pathlib makes one slash of the two
+    if text.startswith("file://"):
+        return unquote(urlsplit(text).path)
+    if "://" in text:
+        raise UsageError(f"cannot use {text}", fix="a path, or gs://, s3:// or https://")
+    return os.path.expanduser(text)
+
+
+def is_remote(place: str) -> bool:
+    """Say whether a place is a URL."""
+    return "://" in place
+
+
+def resolved(place: str) -> str:
+    """Return a name that is the same for all names of one place."""
+    return place if is_remote(place) else os.path.realpath(place)
+
+
+def open_store(path: Path, options: Mapping[str, Any] | None = None) -> Folder:
+    """Return the store at a place. It makes no client until the first file is asked for."""
+    place = as_place(path)
+    if is_remote(place):
+        return RemoteStore(place, options or {})
+    return LocalStore(os.path.abspath(place))
+
+
+@contextmanager
+def open_file(place: str, entry: Entry | None = None) -> Iterator[BinaryIO]:
+    """Open a file or an object. With its `entry`, an object is that version throughout."""
+    with os_errors("read", place):
+        if not is_remote(place):
+            with open(place, "rb") as file:
+                yield file
+            return
+        store = RemoteStore(place, {})
+        raw = RemoteFile(store, entry._replace(path="") if entry else store.entry(""))
+        with io.BufferedReader(raw) as file:
+            yield file

@@ -1,0 +1,1 @@
+"""Storage at gs://, s3:// and https://, through obstore."""

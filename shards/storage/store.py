@@ -1,0 +1,74 @@
+"""What every kind of storage offers, and its errors."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import pyarrow as pa
+
+from tarfold.shards.errors import DataError, StorageError
+
+_T = TypeVar("_T")
+Ranges = Sequence[tuple[int, int]]
+Buffers = list[pa.Buffer]
+
+
+class MissingFileError(StorageError):
+    """The store answered, and has no such file."""
+
+
+class UnreachableError(StorageError):
+    """The store gave no answer, or none but "try later"."""
+
+
+class Entry(NamedTuple):
+    """A file as a store lists it."""
+
+    path: str
+    size: int
+    #: Changes whenever the content does.
+    version: str
+
+
+class Store(Protocol):
+    """Reads a dataset's files. A local or a remote store can also list, write and delete."""
+
+    #: How many reads at once it takes to keep this kind of storage busy.
+    concurrency: int
+
+    def url(self, path: str) -> str:
+        """Say where `path` is, for messages."""
+
+    def read(self, path: str) -> bytes:
+        """Read a whole file."""
+
+    def read_ranges(self, path: str, ranges: Ranges, size: int) -> Buffers:
+        """Read parts of a file, which must be `size` bytes long."""
+
+    def read_anew(self, path: str, start: int, stop: int) -> pa.Buffer | None:
+        """Replace bytes that were wrong, and return the new ones, if they may have been a copy."""
+        return None
+
+    def map(self, request: Callable[..., _T], *items: Iterable[Any]) -> list[_T]:
+        """Make a request for each item, as many at once as keep this store busy."""
+        with ThreadPoolExecutor(self.concurrency) as pool:
+            return list(pool.map(request, *items))
+
+    def local_path(self, path: str) -> str | None:
+        """Return the file's path on this machine, if reading that is as good as `read_ranges`."""
+        return None
+
+
+def damaged(url: str, reason: str) -> DataError:
+    """Make the error for a dataset's file that is not what its manifest says."""
+    return DataError(
+        f"{url} is damaged: {reason}",
+        fix="if it was replaced during this run, open the dataset again; "
+        "otherwise copy the file again, or convert the data again",
+    )
+
+
+def check_size(url: str, found: int, expected: int) -> None:
+    """Refuse a dataset's file that has the wrong size."""
+    if found != expected:
+        raise damaged(url, f"it has {found:,} bytes, and the manifest says {expected:,}")

@@ -1,0 +1,49 @@
+"""A new format is one class, and all else works with it. CONTRIBUTING.md shows this one."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tarfold.beam_jobs import convert
+from tarfold.cli.main import main
+from tarfold.convert import checkpoints, read_tfrecords
+from tarfold.convert.sources import discover
+from tarfold.loader import Dataset
+
+from support import tree
+
+RECORDS = [{"n": n, "label": n % 3, "text": f"word {n}"} for n in range(60)]
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    guide = (Path(__file__).parents[3] / "CONTRIBUTING.md").read_text()
+    (tmp_path / "json_lines.py").write_text(re.search(r"```python\n(.*?)```", guide, re.S)[1])
+    monkeypatch.syspath_prepend(tmp_path)
+    from json_lines import JsonLines
+
+    for module in (discover, checkpoints):
+        monkeypatch.setattr(module, "FORMATS", (*module.FORMATS, JsonLines()))
+    (tmp_path / "in").mkdir()
+    for part in range(2):
+        lines = (json.dumps(record) for record in RECORDS[30 * part :][:30])
+        (tmp_path / f"in/{part}.jsonl").write_text("\n".join(lines))
+    return tmp_path / "in"
+
+
+def test_a_new_format_is_read_and_inspected(source, capsys):
+    assert list(read_tfrecords(source)) == RECORDS
+    assert main(["inspect", str(source)]) == 0
+    assert "--label label" in capsys.readouterr().out
+
+
+def test_a_new_format_converts_alike_on_any_runner_and_in_parts(source, tmp_path):
+    convert(source, tmp_path / "here", label="label")
+    convert(source, tmp_path / "there", label="label", runner="FnApiRunner")
+    assert tree(tmp_path / "here") == tree(tmp_path / "there")
+    for part in "12":
+        convert(source, tmp_path / part, label="label", part=f"{part}/2")
+    table = Dataset([tmp_path / "1", tmp_path / "2"]).table(["n", "label", "text"])
+    assert table.sort_by("n").to_pylist() == RECORDS

@@ -1,0 +1,183 @@
+"""What a batch holds: fixed shapes for ragged and optional features, and transforms' results."""
+
+import numpy as np
+import pytest
+import torch
+
+from tarfold.loader import Loader
+from tarfold.loader.batch.buffers import BufferPool
+from tarfold.shards import DataError, UsageError
+
+from support import Steps, assert_same, encode, in_source_order, own_features, pixels
+
+pytestmark = pytest.mark.usefixtures("either_code")
+
+NO_INTS = np.empty(0, np.int64)
+
+
+@pytest.fixture
+def ordered(make):
+    return lambda records, **options: in_source_order(make(records, **options))
+
+
+def first(ds, size=None, **options):
+    return next(iter(Loader(ds, size or len(ds), **options)))
+
+
+def test_an_empty_list_is_empty_and_a_missing_one_is_absent(ordered):
+    lists = [NO_INTS if n in (0, 4, 9) else np.arange(1 + n % 3) for n in range(10)]
+    ds = ordered([{"labels": one} for one in lists] + [{"labels": None}, {}])
+    assert_same([own_features(one) for one in ds], [{"labels": one} for one in lists] + [{}, {}])
+    batch = first(ds)
+    assert batch["labels.length"].tolist() == [*map(len, lists), 0, 0]
+    assert batch["labels.present"].tolist() == [True] * 10 + [False] * 2
+
+
+@pytest.mark.parametrize("longest", [9, 90], ids=["in the index", "in a member"])
+@pytest.mark.parametrize("transform", [None, dict])
+def test_lists_are_padded_and_a_longer_one_is_an_error(ordered, longest, transform):
+    ds = ordered([{"v": np.arange(1, n + 1)} for n in (1, 2, 5, 7, longest)])
+    short = ds.select(range(4))
+    batch = first(short, pad={"v": 8}, transform=transform)
+    assert batch["v"].shape == (4, 8)
+    assert batch["v"][2].tolist() == [1, 2, 3, 4, 5, 0, 0, 0]
+    assert batch["v.length"].tolist() == [1, 2, 5, 7]
+    assert first(short, transform=transform)["v"].shape == (4, longest)
+    message = f"'v' of sample {ds[4]['__index__']} has length {longest}, but is padded to 8"
+    with pytest.raises(DataError, match=message):
+        first(ds, pad={"v": 8}, transform=transform)
+    cut = first(ds, pad={"v": 8}, transform=lambda sample: {"v": sample["v"][:8]})
+    assert cut["v.length"].tolist() == [1, 2, 5, 7, 8]
+
+
+def test_a_feature_list_is_padded_in_both_directions(ordered):
+    ds = ordered([{"s": Steps([[1, 2, 3], [4]])}, {"s": Steps([None])}, {"s": Steps([])}])
+    assert_same([one["s"] for one in ds], [[np.array([1, 2, 3]), np.array([4])], [NO_INTS], []])
+    batch = first(ds)
+    assert batch["s"].tolist() == [[[1, 2, 3], [4, 0, 0]], *[[[0] * 3] * 2] * 2]
+    assert batch["s.length"].tolist() == [2, 1, 0]
+    assert batch["s.step_length"].tolist() == [[3, 1], [0, 0], [0, 0]]
+
+
+@pytest.mark.parametrize("transform", [None, dict])
+def test_a_batch_keeps_its_shapes_where_no_sample_has_a_feature(ordered, transform):
+    rich = {"n": 1, "image": encode(pixels()), "f": 0.5, "wide": np.ones(20), "text": "a"}
+    ds = ordered([rich, {"n": 2}])
+    full, bare = Loader(ds, 1, transform=transform)
+    assert full.keys() == bare.keys()
+    assert (full["text"], bare["text"]) == (["a"], [None])
+    for name in ("image", "f", "wide"):
+        assert_same(bare[name], torch.zeros_like(full[name]))
+        assert (full[f"{name}.present"].item(), bare[f"{name}.present"].item()) == (True, False)
+
+
+def test_features_named_like_tarfolds_own_keys_lose_nothing(ordered):
+    records = [
+        {
+            "__index__": 70 + n,
+            "__label__": "mine",
+            "__mask__": 5,
+            "a": [1] * n,
+            "a.length": 9,
+            "y": n,
+        }
+        for n in (1, 2)
+    ]
+    ds = ordered(records, label="y", folds=1)
+    assert (ds[1]["__index__"], ds[1]["__label__"], ds[1]["__mask__"]) == (72, "mine", 5)
+    batch = first(ds)
+    assert batch["__index___"].tolist() == ds.table()["__index___"].to_pylist() == [71, 72]
+    assert sorted(batch["__index__"].tolist()) == [0, 1]
+    assert (batch["__label___"], batch["__label__"].tolist()) == (["mine"] * 2, [1, 2])
+    assert (batch["a.length"].tolist(), batch["a.length_"].tolist()) == ([9, 9], [1, 2])
+
+
+def test_what_a_transform_returns_is_stacked_by_its_type(ordered):
+    def transform(sample):
+        n = sample["n"]
+        return {
+            "int": n,
+            "float": n / 2,
+            "mixed": 0.5 if n else 0,
+            "double": np.float64(n),
+            "bool": n > 0,
+            "list": [n, 0.5],
+            "tensor": torch.full((2,), n, dtype=torch.bfloat16),
+            "views": [np.full(2, n), np.full(2, -n)],
+            "text": str(n),
+            "object": {"n": n},
+            "ids": [7] * n,
+            "__label__": 1 - sample["__label__"],
+        }
+
+    batch = first(ordered([{"n": 0}, {"n": 1}], label="n"), transform=transform, pad={"ids": 3})
+    assert torch.equal(batch.pop("tensor"), torch.tensor([[0, 0], [1, 1]], dtype=torch.bfloat16))
+    del batch["__index__"], batch["__mask__"]
+    wanted = {
+        "int": [0, 1],
+        "float": [0, 0.5],
+        "mixed": [0, 0.5],
+        "bool": [False, True],
+        "list": [[0, 0.5], [1, 0.5]],
+        "views": [[[0, 0], [0, 0]], [[1, 1], [-1, -1]]],
+        "ids": [[0, 0, 0], [7, 0, 0]],
+        "ids.length": [0, 1],
+        "__label__": [1, 0],
+    }
+    others = {
+        "double": torch.tensor([0, 1.0]).double(),
+        "text": ["0", "1"],
+        "object": [{"n": 0}, {"n": 1}],
+    }
+    assert_same(batch, {key: torch.tensor(value) for key, value in wanted.items()} | others)
+
+
+@pytest.mark.parametrize(
+    ("transform", "message"),
+    [
+        (lambda s: {"y": np.ones(s["n"])}, r"'y' of sample \d has shape \(2,\).*\n.*pad="),
+        (lambda s: {"y": torch.ones(s["n"])}, r"'y' of sample \d has shape \(2,\)"),
+        (lambda s: {"y": np.ones([1] * s["n"])}, r"'y' of sample \d has shape"),
+        (lambda s: {"y": 1} if s["n"] == 1 else {}, "gave 'y' for some samples"),
+    ],
+)
+def test_results_that_cannot_be_stacked_are_explained(ordered, transform, message):
+    with pytest.raises(DataError, match=message):
+        first(ordered([{"n": 1}, {"n": 2}]), transform=transform)
+
+
+def test_a_misspelt_pad_is_an_error_with_a_transform_too(ordered):
+    with pytest.raises(UsageError, match="pad names 'tokns'"):
+        first(ordered([{"tokens": [1, 2]}]), transform=dict, pad={"tokns": 4})
+
+
+def test_a_transform_may_change_its_arrays_in_place(ordered):
+    def double(sample):
+        for name in ("small", "large", "image"):
+            sample[name] *= 2
+        return sample
+
+    ds = ordered([{"small": [1, 2], "large": np.ones(50), "image": encode(pixels() // 2)}])
+    twice = ds.select([0, 0])
+    for name in ("small", "large", "image"):
+        assert_same(first(twice, transform=double)[name], first(twice)[name] * 2)
+
+
+def test_batches_that_the_caller_keeps_are_never_overwritten(ordered):
+    images = [np.full((300, 300, 3), n, np.uint8) for n in range(64)]
+    loader = Loader(ordered([{"image": encode(image)} for image in images]), 4, threads=2)
+    kept = [batch["image"][1, 0, :2].numpy() for batch in loader]
+    list(loader)
+    assert [int(view.min()) for view in kept] == [int(v.max()) for v in kept] == [*range(1, 64, 4)]
+
+
+def test_a_large_array_is_reused_only_once_nothing_refers_to_it():
+    pool = BufferPool()
+    array = pool.empty((2, 2**20), "uint8")
+    address, tensor = array.ctypes.data, torch.from_numpy(array[1])[5:]
+    del array
+    other = pool.empty((2, 2**20), "uint8")
+    assert other.ctypes.data != address
+    del tensor
+    assert len(pool._free[2**21]) == 1
+    assert pool.empty((2**20, 2), "uint8").ctypes.data == address

@@ -1,0 +1,124 @@
+"""Each test shows the habit of a library that one small module works around.
+
+When one fails, the library has changed: see whether the module that it names can go.
+"""
+
+import platform
+
+import pytest
+from obstore.store import GCSStore, S3Store
+
+from tarfold.shards.storage.remote.error_text import fault_of
+
+from support import run_python
+from support.notebook import run_notebook
+
+
+def test_forking_py_is_needed_since_obstore_hangs_in_a_forked_child(cloud):
+    cloud.upload("data", {"file": b"x"})
+    code = """
+        import os, signal
+        from obstore.store import HTTPStore
+
+        def read():
+            store = HTTPStore(sys.argv[1], client_options={"allow_http": True})
+            return bytes(store.get("file").bytes())
+
+        assert read() == b"x"
+        if not os.fork():
+            signal.alarm(1)
+            read()
+            os._exit(0)
+        print(os.waitstatus_to_exitcode(os.wait()[1]) == -signal.SIGALRM)
+    """
+    assert run_python(code, f"{cloud.endpoint}/{cloud.bucket}/data") == "True\n"
+
+
+def test_anonymous_py_is_needed_since_gcsstore_wants_a_token_to_write(cloud):
+    asked = []
+
+    def provider():
+        asked.append(True)
+        return {"token": "test", "expires_at": None}
+
+    options = {"base_url": cloud.endpoint, "client_options": {"allow_http": True}}
+    store = GCSStore(cloud.bucket, skip_signature=True, credential_provider=provider, **options)
+    store.put("file", b"x")
+    assert asked
+
+
+def test_error_text_py_is_needed_since_obstore_raises_one_class_for_all_faults(cloud):
+    cloud.fault = lambda request: 503
+    options = {"client_options": {"allow_http": True}, "retry_config": {"max_retries": 0}}
+    errors = []
+    for endpoint in (cloud.endpoint, "http://127.0.0.1:1"):
+        with pytest.raises(Exception, match="Generic") as caught:
+            S3Store(cloud.bucket, endpoint=endpoint, skip_signature=True, **options).get("file")
+        errors.append(caught.value)
+    assert type(errors[0]) is type(errors[1])
+    assert [fault_of(one).reason for one in errors] == ["HTTP 503", "no connection to the server"]
+
+
+@pytest.mark.slow
+def test_importing_py_is_needed_since_beam_loads_parts_that_it_does_not_use(tmp_path):
+    cell = """if True:
+        import sys, apache_beam as beam
+        try:
+            beam.Pipeline("FnApiRunner") | beam.Impulse()
+        except Exception:
+            print("fails")
+        print("google.cloud.storage" in sys.modules)
+    """
+    assert run_notebook([cell], tmp_path).split()[-2:] == ["fails", "True"]
+
+
+@pytest.mark.slow
+def test_openmp_py_is_needed_since_torchs_own_setting_reaches_other_threads():
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        import torch
+
+        torch.set_num_threads(2)
+        ThreadPoolExecutor().submit(torch.set_num_threads, 1).result()
+        print(ThreadPoolExecutor().submit(torch.get_num_threads).result())
+    """
+    assert run_python(code) == "1\n"
+
+
+@pytest.mark.slow
+def test_replica_thread_py_is_needed_since_xla_takes_any_other_thread_for_replica_0():
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        import torch_xla
+        from tarfold.loader.order.replica_thread import in_replica_thread
+
+        def look():
+            return torch_xla.runtime.global_ordinal(), in_replica_thread()
+
+        def replica(number):
+            if number == 1:
+                print(look(), ThreadPoolExecutor().submit(look).result(), flush=True)
+
+        torch_xla.launch(replica, start_method="fork")
+    """
+    assert run_python(code, env={"CPU_NUM_DEVICES": "2"}) == "(1, True) (0, False)\n"
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc")
+def test_malloc_py_is_needed_since_glibc_gives_freed_arrays_back():
+    code = """
+        import resource
+        import numpy as np
+
+        def faults():
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            for _ in range(20):
+                [np.ones(2**21, np.uint8) for _ in range(4)]
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+        without = faults()
+        from tarfold.loader.prefetch.malloc import keep_freed_arrays
+        keep_freed_arrays()
+        print(without / max(faults(), 1))
+    """
+    assert float(run_python(code)) > 5
