@@ -1,7 +1,8 @@
 PYTHON ?= python3
+PINS ?= constraints.txt
 BIN := .venv/bin
 PARTS := core shards convert beam_jobs loader cli
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints $(PINS)
 
 CORE := $(wildcard core/src/*.[ch] core/src/*/*.[ch])
 C_TESTS := $(wildcard tests/core/*.c)
@@ -17,13 +18,16 @@ WITH_CORE = TARFOLD_TEST_CORE=build/$(1)/_native.abi3.so PYTHONMALLOC=malloc \
 	ASAN_OPTIONS=detect_leaks=0 LD_PRELOAD="$(2) $(shell $(CC) -print-file-name=libstdc++.so.6)"
 ATHERIS = $(shell $(BIN)/python -c "import atheris; print(atheris.path())")/asan_with_fuzzer.so
 
-.PHONY: setup test lint sanitize demo bench fuzz pin
+.PHONY: setup check test generated lint sanitize demo bench fuzz pin
 # Without the core, try to build it each time: the compiler or the headers may be there by now.
 ifeq ($(wildcard core/_native.*.so),)
 .PHONY: .venv/.product
 endif
 
 setup: .venv/.dev
+
+check: lint
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
 
 test: lint sanitize
 	$(BIN)/python -m compileall -q $(PARTS)
@@ -44,6 +48,10 @@ lint: setup
 	for part in $(PARTS); do ln -sfn ../../../$$part build/types/tarfold/$$part; done
 	MYPYPATH=build/types $(BIN)/mypy -p tarfold -p benchmarks
 	$(BIN)/lint-imports
+
+# The files that follow from others. A test notices when one is out of date.
+generated: setup
+	$(BIN)/python tests/test_generated.py
 
 demo: .venv/.product
 	$(BIN)/tarfold demo
