@@ -2,8 +2,6 @@
 
 from collections.abc import Collection, Sequence
 
-from tabulate import tabulate
-
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a name in the data cannot drive the terminal."""
@@ -23,6 +21,8 @@ def counted(count: int, noun: str) -> str:
 
 def table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
     """Align the cells in columns. Those whose numbers are in `right` are set flush right."""
+    from tabulate import tabulate  # which `--help` should not wait for
+
     cells = [list(map(printable, row)) for row in rows]
     sides = ["right" if number in right else "left" for number in range(len(rows[0]))]
     return str(tabulate(cells, tablefmt="plain", colalign=sides, disable_numparse=True))

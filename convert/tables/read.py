@@ -13,7 +13,6 @@ from itertools import islice
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from bs4 import UnicodeDammit
 
 from tarfold.shards.errors import DataError, some
 from tarfold.shards.spreadsheet import FOLDS_HEADER, unguarded
@@ -154,6 +153,8 @@ def _unpacked(path: str, data: bytes) -> bytes:
 
 
 def _decoded(path: str, data: bytes, warnings: list[str]) -> str:
+    from bs4 import UnicodeDammit  # which most conversions, and all of their workers, do without
+
     found = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "windows-1252"])
     if data and (
         found.contains_replacement_characters or "utf" not in str(found.original_encoding)
