@@ -4,7 +4,7 @@
 sample. These headers have so few free fields that a template does.
 """
 
-import ast
+import re
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -71,4 +71,4 @@ def npy_array(member: memoryview, dtype: str) -> NDArray[Any]:
 
 @lru_cache(maxsize=4096)
 def _npy_shape(header: bytes) -> tuple[int, ...]:
-    return tuple(ast.literal_eval(header.decode("ascii"))["shape"])
+    return tuple(map(int, re.findall(rb"\d+", header.partition(b"'shape'")[2])))
