@@ -1,6 +1,7 @@
 """The CPUs and the memory that this process may really use, also inside a container.
 
-loky and psutil look only at the top of the control groups, and so miss a Slurm job's limits.
+loky looks only at the top of the control groups and psutil at none, so both miss a Slurm job's
+limits.
 """
 
 import math

@@ -2,7 +2,8 @@
 
 `multiprocessing` would run the user's script again in each one, or fork, which is unsafe beside
 XLA's and obstore's threads. These are plain interpreters on a socket. They leave nothing in
-/dev/shm, and end with their parent however that ends.
+/dev/shm, and end with their parent however that ends. loky avoids the fork too, but passed half as
+many images a second, and a fifth as many beside a busy thread.
 """
 
 import os
