@@ -26,7 +26,10 @@ READER = r"""
         words = shlex.split(line, comments=True)
         words += ["--no_auth", "--dry_run=true"] * ("DataflowRunner" in words)
         with contextlib.redirect_stdout(io.StringIO()) as said:
-            assert main(words[1:]) == 0, line
+            try:
+                sys.exit(main(words[1:]))
+            except SystemExit as end:  # which is how argparse ends after --version
+                assert end.code == 0, line
         return said.getvalue()
 
     def model(images):
