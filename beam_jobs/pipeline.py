@@ -1,6 +1,6 @@
 """The conversion as one Beam pipeline, for every runner.
 
-    Split -scan-> SavedScan -plan-> ShardPlan ----------------+-write-> Receipt -commit-> manifest
+    Split -scan-> SavedScan -plan-> SavedPlan ----------------+-write-> Receipt -commit-> manifest
                    (-map->)     '-> Route -extract-> Parcel --'
 
 Each DoFn calls one function of `convert.job.steps`. The graph is one chain with no side input and
@@ -18,8 +18,7 @@ from apache_beam.utils.shared import Shared
 
 from tarfold.convert.job import steps
 from tarfold.convert.job.hosts import OneMachine
-from tarfold.convert.job.steps import Host, SavedScan
-from tarfold.convert.plan.shards import ShardPlan
+from tarfold.convert.job.steps import Host, SavedPlan, SavedScan
 from tarfold.convert.sources.pcollection import bucketed
 from tarfold.convert.sources.protocol import Split
 from tarfold.convert.write.output import Receipt
@@ -37,11 +36,9 @@ class SharedHost:
     """Gives all DoFns of a process the same `Host`, though Beam pickles each of them."""
 
     def __init__(self, host: Host) -> None:
-        self._shared, self.has_routes, self.is_mapped = (
-            Shared(),
-            host.has_routes,
-            bool(host.function),
-        )
+        self._shared = Shared()
+        self.has_routes = host.has_routes
+        self.is_mapped = host.function is not None
         # This machine's host has threads and processes, and is never copied.
         self._copy = None if isinstance(host, OneMachine) else host
         if self._copy is None:
@@ -118,7 +115,7 @@ class PlanShards(Step):
 class ExtractRecords(Step):
     """Turns routes into parcels of records, and passes the shards' plans on beside them."""
 
-    def run(self, key: int, items: Iterable[Route | ShardPlan]) -> Pairs:
+    def run(self, key: int, items: Iterable[Route | SavedPlan]) -> Pairs:
         for item in items:
             yield from steps.extract(self.host, item) if isinstance(item, Route) else [(key, item)]
 
@@ -126,9 +123,9 @@ class ExtractRecords(Step):
 class WriteShard(Step):
     """Writes one shard from its plan, and from its parcels if it has any."""
 
-    def run(self, number: int, items: Iterable[ShardPlan | Parcel]) -> Pairs:
-        shard = next(item for item in items if isinstance(item, ShardPlan))
-        parcels = (item for item in items if not isinstance(item, ShardPlan))
+    def run(self, number: int, items: Iterable[SavedPlan | Parcel]) -> Pairs:
+        shard = next(item for item in items if isinstance(item, SavedPlan))
+        parcels = (item for item in items if not isinstance(item, SavedPlan))
         receipt = steps.write(self.host, shard, parcels)
         _count(samples_written=receipt.samples, bytes_written=receipt.tar.size)
         yield _ALL, receipt

@@ -9,7 +9,7 @@ import pathlib
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any, TypeVar, get_origin
 
 import msgpack
@@ -17,6 +17,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import xxhash
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from tarfold.convert.sources.discover import FORMATS
 from tarfold.convert.sources.protocol import Format, Framed
@@ -64,16 +65,15 @@ class Checkpoints:
 
 
 def _encode(value: Any) -> Any:
-    file = io.BytesIO()
     if isinstance(value, np.ndarray):
-        np.save(file, value, allow_pickle=False)
-    elif isinstance(value, pa.Array):
-        with pa.ipc.new_stream(file, pa.schema({"": value.type})) as writer:
-            writer.write(pa.record_batch([value], [""]))
-    else:
-        return value.name  # of a Format
-    file.seek(0)
-    return list(iter(partial(file.read, _CHUNK_BYTES), b""))
+        # Not as .npy: NumPy parses its header with `ast`, which some Pythons' threads cannot share.
+        return dtype_to_descr(value.dtype), value.shape, _chunks(value.tobytes())
+    if isinstance(value, pa.Array | pa.Table):
+        table = value if isinstance(value, pa.Table) else pa.record_batch([value], [""])
+        with pa.ipc.new_stream(file := io.BytesIO(), table.schema) as writer:
+            writer.write(table)
+        return _chunks(file.getvalue())
+    return value.name  # of a Format
 
 
 def _decode(kind: Any, plain: Any) -> Any:
@@ -83,7 +83,15 @@ def _decode(kind: Any, plain: Any) -> Any:
         return Counter(plain)
     if kind is pa.Array:
         return pa.ipc.open_stream(b"".join(plain)).read_next_batch().column(0)
-    return np.load(io.BytesIO(b"".join(plain)), allow_pickle=False)
+    if kind is pa.Table:
+        return pa.ipc.open_stream(b"".join(plain)).read_all()
+    fields, shape, chunks = plain
+    dtype = descr_to_dtype(fields if isinstance(fields, str) else list(fields))
+    return np.frombuffer(bytearray().join(chunks), dtype).reshape(shape)
+
+
+def _chunks(data: bytes) -> list[bytes]:
+    return [data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES)]
 
 
 def _checksum(data: bytes | memoryview) -> bytes:

@@ -56,6 +56,16 @@ class SavedScan:
 
 
 @dataclass(frozen=True)
+class SavedPlan:
+    """A shard's plan. Its rows stay in a checkpoint, since a runner would hold copies of them."""
+
+    number: int
+    checkpoint: str
+    #: Set, in place of the checkpoint, where an earlier run has written the shard already.
+    receipt: Receipt | None
+
+
+@dataclass(frozen=True)
 class Outline:
     """Holds what the steps after the plan need to know of it as a whole."""
 
@@ -164,7 +174,7 @@ def map_split(host: Host, saved: SavedScan, features: tuple[Feature, ...]) -> Sa
     return mapped
 
 
-def plan(host: Host, saved: Iterable[SavedScan]) -> tuple[list[ShardPlan], list[Route]]:
+def plan(host: Host, saved: Iterable[SavedScan]) -> tuple[list[SavedPlan], list[Route]]:
     """Plan the shards, and if the host needs them the routes of the records that are unwritten."""
     task, progress, scans = host.task, host.cores.progress, _load_all(host, saved)
     if not task.splits:  # each bucket has counted its records from 0
@@ -184,7 +194,8 @@ def plan(host: Host, saved: Iterable[SavedScan]) -> tuple[list[ShardPlan], list[
     host.checkpoints.save(
         f"{host.run}-outline", Outline(made.layout, planned, samples, made.warnings)
     )
-    return shards, make_routes(scans, unwritten) if host.has_routes else []
+    plans = host.checkpoints.store.map(partial(_save_plan, host), shards)
+    return plans, make_routes(scans, unwritten) if host.has_routes else []
 
 
 def extract(host: Host, route: Route) -> Iterable[tuple[int, Parcel]]:
@@ -193,11 +204,12 @@ def extract(host: Host, route: Route) -> Iterable[tuple[int, Parcel]]:
     return host.send(route)
 
 
-def write(host: Host, shard: ShardPlan, parcels: Iterable[Parcel]) -> Receipt:
+def write(host: Host, saved: SavedPlan, parcels: Iterable[Parcel]) -> Receipt:
     """Write one shard, unless an earlier run has."""
     host.cores.progress.begin("write", host.outline.unwritten, "samples")
-    if shard.receipt:
-        return shard.receipt
+    if saved.receipt:
+        return saved.receipt
+    shard = host.checkpoints.load(saved.checkpoint, ShardPlan)
     with host.receive(shard, parcels) as spill:
         return host.cores.call(write_shard, shard, host.outline.layout, host.output, spill=spill)
 
@@ -211,6 +223,13 @@ def commit(host: Host, receipts: Iterable[Receipt]) -> None:
 def _saved(scan: Scan, name: str) -> SavedScan:
     split, lost = scan.split, sum(loss.records or 0 for loss in scan.lost)
     return SavedScan(split.number, name, scan.records, split.size, len(scan.lost), lost)
+
+
+def _save_plan(host: Host, shard: ShardPlan) -> SavedPlan:
+    name = f"{host.run}-shard-{shard.number}"
+    if not shard.receipt:
+        host.checkpoints.save(name, shard)
+    return SavedPlan(shard.number, name, shard.receipt)
 
 
 def _spilling(host: Host, make_scan: Callable[[str], Scan]) -> SavedScan:
