@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from numbers import Integral
 
 
 class TarfoldError(Exception):
@@ -47,18 +46,6 @@ def feature_flag(name: str, meaning: object) -> str:
 def command_flag(flag: str, value: str) -> str:
     """Spell a flag and its value so that they can be pasted into a shell."""
     return f"{flag}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
-
-
-def whole_number(name: str, value: object, least: int, most: int = 2**63 - 1) -> int:
-    """Return `value` as an int, or refuse it by the argument's name."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        bounds = f"of at least {least}" if most == 2**63 - 1 else f"from {least} to {most}"
-        raise UsageError(f"{name} must be a whole number {bounds}, not {value!r}")
-    return int(value)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ limits.
 
 import math
 import os
+import resource
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -40,6 +41,9 @@ def available_memory() -> int:
             stat = dict(zip(words[::2], words[1::2], strict=False))
             held = (stat.get(name, 0) for name in ("anon", "shmem", "total_rss"))
             amounts.append(max(int(limit[0]) - sum(map(int, held)), 0))
+    if (space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        pages = int(_words(Path("/proc/self/statm"))[0])
+        amounts.append(max(space - pages * resource.getpagesize(), 0))
     return min(amounts)
 
 

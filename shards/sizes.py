@@ -2,7 +2,8 @@
 
 import re
 
-from tarfold.shards.errors import UsageError, whole_number
+from tarfold.shards.arguments import whole_number
+from tarfold.shards.errors import UsageError
 
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 

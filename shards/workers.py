@@ -17,11 +17,11 @@ import sys
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
 from typing import Any, Self, TypeVar
 
-from tarfold.shards.errors import TarfoldError
+from tarfold.shards.errors import TarfoldError, UsageError
 
 _T = TypeVar("_T")
 _RESULT, _ERROR, _NOTICE = range(3)
@@ -229,3 +229,18 @@ def ahead(items: Iterable[_T], count: int) -> Iterator[_T]:
             yield waiting.popleft()
     while waiting:
         yield waiting.popleft()
+
+
+def in_one_process(items: Generator[_T, None, None]) -> Generator[_T, None, None]:
+    """Refuse to go on in a forked child, which has neither the threads nor files of its own."""
+    pid = os.getpid()
+    with closing(items):
+        for item in items:
+            held = [item]
+            del item
+            yield held.pop()  # which leaves the caller the only holder
+            if os.getpid() != pid:
+                raise UsageError(
+                    "this iterator was begun before a fork, and cannot go on in the child",
+                    fix="begin a new one in the child, or fork first",
+                )

@@ -1,0 +1,95 @@
+"""Checking the arguments of public functions. Each check names the argument that it refuses."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from numbers import Integral
+from reprlib import repr as brief
+from typing import Any
+
+from tarfold.shards.errors import UsageError
+
+
+class WrongTypeError(UsageError, TypeError):
+    """A wrong argument for which Python's custom is a TypeError, such as a position."""
+
+
+def wrong(name: str, wanted: str, value: object, fix: str = "") -> UsageError:
+    """Make the error for an argument that is not what it must be."""
+    return UsageError(f"{name} must be {wanted}, not {brief(value)}", fix=fix)
+
+
+def whole_number(name: str, value: object, least: int, most: int = 2**63 - 1) -> int:
+    """Return an int within the bounds."""
+    if isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= most:
+        return int(value)
+    is_open = most == 2**63 - 1 and not (isinstance(value, Integral) and int(value) > most)
+    bounds = f"of at least {least}" if is_open else f"from {least} to {most}"
+    raise wrong(name, f"a whole number {bounds}", value)
+
+
+def one_of(name: str, value: Any, *choices: object) -> Any:
+    """Return the choice that the value equals."""
+    if not getattr(value, "ndim", 0):  # an array would be compared item by item
+        for choice in choices:
+            if value == choice:
+                return choice
+    *others, last = map(repr, choices)
+    raise wrong(name, f"{', '.join(others)} or {last}", value)
+
+
+def switch(name: str, value: object) -> bool:
+    """Return True or False. Taken as Python takes it, "no" would be true."""
+    return value is not None and bool(one_of(name, value, True, False))
+
+
+def text(name: str, value: object) -> str:
+    """Return a str."""
+    if not isinstance(value, str):
+        raise wrong(name, "a str", value)
+    return value
+
+
+def several(name: str, value: Any, kinds: Any, wanted: str) -> list[Any]:
+    """Return one value of these kinds, or any number of them, as a list."""
+    if isinstance(value, kinds):
+        return [value]
+    if (
+        isinstance(value, Iterable)
+        and getattr(value, "ndim", None) != 0
+        and not isinstance(value, bytes)
+    ):
+        items = list(value)
+        if all(isinstance(item, kinds) for item in items):
+            return items
+    raise wrong(name, f"{wanted}, or a list of them", value)
+
+
+def texts(name: str, value: object) -> list[str]:
+    """Return one name, or several, as a list."""
+    return several(name, value, str, "a name")
+
+
+def paths(name: str, value: object) -> list[Any]:
+    """Return one path or URL, or several, as a list."""
+    return several(name, value, str | os.PathLike, "a path or a URL")
+
+
+def by_name(name: str, value: object, example: str) -> dict[str, Any]:
+    """Return a dict whose keys are names. None is an empty one."""
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise wrong(name, f"a dict such as {example}", value)
+    return dict(value)
+
+
+def refuse_option(owner: object, name: str, options: Collection[str], call: str) -> None:
+    """Refuse to set an attribute that looks like an option, since nothing would read it.
+
+    A subclass may keep what it likes.
+    """
+    if name in options and type(owner).__module__.startswith("tarfold."):
+        raise UsageError(
+            f"setting {name} would not change this {type(owner).__name__}",
+            fix=f"make a new {call}(..., {name}=...)",
+        )

@@ -1,0 +1,72 @@
+"""Pickling the user's function for another process, with all that it refers to as that is now."""
+
+import io
+import pickle
+import random
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+MapFunction = Callable[[dict[str, Any]], Mapping[str, Any]]
+
+#: A function that holds more, such as a model, is not worth a copy for each process and run.
+_MOST_BYTES = 2**24
+#: cloudpickle has one registry for all threads.
+_registering = threading.Lock()
+
+
+class _Limited(io.BytesIO):
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > _MOST_BYTES:
+            raise OverflowError
+        return super().write(data)
+
+
+def pickle_function(function: object) -> bytes | None:
+    """Pickle a function, or return None if it cannot be done within the limit.
+
+    The user's own modules go by value. Imported anew, they would lack what the program has set.
+    """
+    try:
+        with _own_modules_by_value():
+            cloudpickle.dump(function, file := _Limited())
+    except Exception:  # each object refuses to be pickled in a way of its own
+        return None
+    return file.getvalue()
+
+
+def state_of(function: MapFunction) -> tuple[Any, ...]:
+    """Return a value that changes when a call changes the function or the global generators."""
+    return pickle_function(function), random.getstate(), pickle.dumps(np.random.get_state())
+
+
+@contextmanager
+def _own_modules_by_value() -> Iterator[None]:
+    with _registering:
+        registered = cloudpickle.list_registry_pickle_by_value()
+        own = [module for module in _users_modules() if module.__name__ not in registered]
+        for module in own:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            yield
+        finally:
+            for module in own:
+                cloudpickle.unregister_pickle_by_value(module)
+
+
+def _users_modules() -> Iterator[ModuleType]:
+    """Yield the imported modules that are neither Python's own nor installed."""
+    library = sysconfig.get_path("stdlib")
+    for name, module in list(sys.modules.items()):
+        path = vars(module).get("__file__") if type(module) is ModuleType else None
+        if path and module.__name__ == name and not name.startswith("tarfold"):
+            is_installed = "site-packages" in path or "dist-packages" in path
+            if path.endswith(".py") and not (is_installed or path.startswith(library)):
+                yield module
