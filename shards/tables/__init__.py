@@ -1,0 +1,1 @@
+"""Reading users' tables and finding samples in them, for `--table` and for sample submissions."""

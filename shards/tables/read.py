@@ -1,0 +1,245 @@
+"""Opening a CSV, TSV or Parquet table, however it was saved."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tarfold.shards.errors import DataError, some
+from tarfold.shards.format import MAX_FEATURES
+from tarfold.shards.spreadsheet import FOLDS_HEADER, unguarded
+from tarfold.shards.storage.places import open_file
+from tarfold.shards.tables.unpack import decoded, require_memory, unpacked
+
+_SEPARATORS = ",;\t|"
+_LINES_BEFORE_HEADER = 200
+#: The least that Python's objects take while a text file is read.
+_LINE_BYTES, _CELL_BYTES = 200, 16
+_NUMBER = re.compile(r"[+-]?[\d.,]+")
+
+
+@dataclass(frozen=True)
+class Table:
+    """A user's table, with its id column set apart."""
+
+    path: str
+    id_column: str
+    ids: pa.Array
+    #: A text file's columns are its cells, with null for a blank. Parquet's have their own types.
+    columns: dict[str, pa.Array]
+    #: For a text file: its separator, and the line on which each row ends.
+    separator: str = ""
+    lines: Sequence[int] = ()
+    warnings: list[str] = field(default_factory=list)
+    #: How many of the columns stand before the id's.
+    id_position: int = 0
+
+    def where(self, row: int) -> str:
+        return (
+            f"line {self.lines[row]} of {self.path}" if self.lines else f"row {row} of {self.path}"
+        )
+
+
+def read_table(
+    path: str, id_names: Sequence[str], encoding: str | None = None, first_is_id: bool = False
+) -> Table:
+    """Read a table whose id column has one of `id_names`, the best first.
+
+    With `first_is_id`, a table that has none of them has its ids in its first column.
+    """
+    with open_file(path) as file:
+        data = unpacked(path, file.read())
+    if data.startswith(b"PAR1"):
+        return _read_parquet(path, data, id_names, first_is_id)
+    breaks, marks = max(map(data.count, b"\r\n")), max(map(data.count, _SEPARATORS.encode()))
+    require_memory(path, 2 * len(data) + _LINE_BYTES * breaks + _CELL_BYTES * marks)
+
+    warnings: list[str] = []
+    lines = io.StringIO(decoded(path, data, encoding, warnings), newline="").readlines()
+    if first_is_id:
+        id_names = [*id_names, *_widest_start(lines)[:1]]
+    skipped, separator = _find_header(path, lines, id_names)
+    (_, header), *rows = _rows(path, lines, skipped, separator)
+    _require_few_columns(path, len(header))
+    rows = [(line, cells) for line, cells in rows if cells != header]
+    width = max(number for number, name in enumerate(header, 1) if name)
+    for line, cells in rows:
+        if any(cells[len(header) :]):
+            raise DataError(
+                f"line {line} of {path} has {len(cells)} cells, but the header has {width}",
+                fix=f"put quotes around cells that contain {separator!r}",
+            )
+    if short := [str(line) for line, cells in rows if len(cells) < width]:
+        warnings.append(f"{path} has fewer cells than its header on line {some(short)}")
+    columns = [
+        pa.array(
+            [(cells[n] or None) if n < len(cells) else None for _, cells in rows], pa.large_string()
+        )
+        for n in range(len(header))
+    ]
+    numbers = [line for line, _ in rows]
+    return _table(path, header, columns, id_names, separator, numbers, warnings)
+
+
+def loose(name: str) -> str:
+    """Spell a column's name without regard to letter case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_-]+", "", name.casefold())
+
+
+def find_column(names: Sequence[str], wanted: str) -> str | None:
+    """Find the column called `wanted`, or else the only one called nearly so."""
+    for alike in (str, str.casefold, loose):
+        if len(found := [name for name in names if name and alike(name) == alike(wanted)]) == 1:
+            return found[0]
+    return None
+
+
+def _table(
+    path: str,
+    header: list[str],
+    columns: list[pa.Array],
+    id_names: Sequence[str],
+    separator: str,
+    lines: list[int],
+    warnings: list[str],
+) -> Table:
+    named = {}
+    for number, (name, column) in enumerate(zip(header, columns, strict=True), 1):
+        if name in named:
+            raise DataError(f"{path} has two columns named {name!r}", fix="rename one")
+        if name:
+            named[name] = column
+        elif column.null_count < len(column):
+            warnings.append(f"column {number} of {path} has no name, and is left out")
+    id_column = _id_column(list(named), id_names)
+    if id_column is None:
+        raise _no_id_column(path, list(named), id_names)
+    position = list(named).index(id_column)
+    return Table(path, id_column, named.pop(id_column), named, separator, lines, warnings, position)
+
+
+def _id_column(names: Sequence[str], id_names: Sequence[str]) -> str | None:
+    # In what `tarfold folds` wrote, "index" is no id even if the records' id has that name.
+    if tuple(names[:3]) == FOLDS_HEADER:
+        return "id"
+    return next(filter(None, (find_column(names, wanted) for wanted in id_names)), None)
+
+
+def _no_id_column(path: str, names: Sequence[str], id_names: Sequence[str]) -> DataError:
+    return DataError(
+        f"{path} has no column named {' or '.join(map(repr, id_names))}",
+        found=some([repr(name[:40]) for name in names], 12) or "no header",
+        fix="--table-id with the name of its id column",
+    )
+
+
+def _require_few_columns(path: str, count: int) -> None:
+    if count > MAX_FEATURES:
+        raise DataError(
+            f"{path} has {count:,} columns, past the limit of {MAX_FEATURES:,} features",
+            fix="fewer columns; many numbers can be one list column of a Parquet table",
+        )
+
+
+def _read_parquet(path: str, data: bytes, id_names: Sequence[str], first_is_id: bool) -> Table:
+    try:
+        file = pq.ParquetFile(pa.BufferReader(data))
+        _require_few_columns(path, len(file.schema_arrow))
+        require_memory(path, 8 * file.metadata.num_rows * len(file.schema_arrow))
+        table = file.read()
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(f"{path} is damaged: {error}", fix="save it again") from None
+    # pandas keeps a frame's unnamed index under this name.
+    table = table.drop_columns([n for n in table.column_names if n.startswith("__index_level_")])
+    columns = [column.combine_chunks() for column in table.columns]
+    id_names = [*id_names, *table.column_names[:first_is_id]]
+    return _table(path, table.column_names, columns, id_names, "", [], [])
+
+
+class _Line(NamedTuple):
+    """One of a file's first lines, as one separator would split it."""
+
+    number: int
+    separator: str
+    cells: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return [cell for cell in self.cells if cell]
+
+    @property
+    def width(self) -> int:
+        """The cells up to the last that is filled. A spreadsheet pads all lines alike."""
+        return max((at for at, cell in enumerate(self.cells, 1) if cell), default=0)
+
+    @property
+    def has_numbers(self) -> bool:
+        return any(map(_NUMBER.fullmatch, self.cells))
+
+    def can_head(self, row: "_Line") -> bool:
+        """Say whether this looks like a header, and `row` like data below it."""
+        is_alike = (self.separator, len(self.cells)) == (row.separator, len(row.cells))
+        is_full = 1 < len(self.names) >= row.width - 1 and not self.has_numbers
+        return self.number < row.number and is_alike and is_full and row.has_numbers
+
+
+def _first_lines(lines: list[str], count: int) -> list[_Line]:
+    return [
+        _Line(number, separator, cells)
+        for number, line in enumerate(lines[:count])
+        for separator in _SEPARATORS
+        for cells in islice(_cells(line, separator), 1)
+    ]
+
+
+def _widest_start(lines: list[str]) -> list[str]:
+    """Return the names in what is most likely the header, if no name is known."""
+    widest = max(_first_lines(lines, 10), key=lambda line: line.width, default=None)
+    return widest.names if widest else []
+
+
+def _find_header(path: str, lines: list[str], id_names: Sequence[str]) -> tuple[int, str]:
+    """Find the line with the id column's name. Returns its number and its separator."""
+    first = _first_lines(lines, _LINES_BEFORE_HEADER)
+    named = [line for line in first if _id_column(line.names, id_names)]
+    # A cell of the data may read "id" too, as the code for Indonesian does.
+    headers = [line for line in named if not any(other.can_head(line) for other in first)]
+    if not headers:
+        raise _no_id_column(path, _widest_start(lines), id_names)
+    # A note above the header, such as "id, the image's name", has fewer cells than it.
+    number, separator, _ = max(headers, key=lambda line: line.width)
+    return number, separator
+
+
+def _cells(line: str, separator: str) -> Iterator[list[str]]:
+    try:
+        for cells in csv.reader([line], delimiter=separator, skipinitialspace=True):
+            yield [unguarded(cell.strip()) for cell in cells]
+    except csv.Error:
+        return
+
+
+def _rows(path: str, lines: list[str], skipped: int, separator: str) -> list[tuple[int, list[str]]]:
+    """Return the rows that are not blank, with their line numbers."""
+    # A quote that is never closed would swallow all that follows it, this line included.
+    end = "\0end"
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        reader = csv.reader([*lines[skipped:], end], delimiter=separator, skipinitialspace=True)
+        rows = [
+            (skipped + reader.line_num, [unguarded(c.strip()) for c in cells]) for cells in reader
+        ]
+    finally:
+        csv.field_size_limit(limit)
+    if rows.pop()[1] != [end]:
+        line = rows[-1][0] + 1 if rows else skipped + 1
+        raise DataError(
+            f"a quote on line {line} of {path} is never closed", fix='close it, or write it as ""'
+        )
+    return [(line, cells) for line, cells in rows if any(cells)]
