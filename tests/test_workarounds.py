@@ -122,3 +122,17 @@ def test_malloc_py_is_needed_since_glibc_gives_freed_arrays_back():
         print(without / max(faults(), 1))
     """
     assert float(run_python(code)) > 5
+
+
+def test_waiting_py_can_tell_that_python_is_exiting():
+    code = """
+        import threading, time
+        from tarfold.shards.storage.waiting import give_up_on, pause
+
+        def wait():
+            give_up_on(threading.Event())
+            print(pause(200))
+
+        threading.Thread(target=wait).start()
+    """
+    assert run_python(code) == "False\n"

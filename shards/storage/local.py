@@ -18,6 +18,7 @@ from tarfold.shards.storage.store import (
     Store,
     check_size,
     damaged,
+    vanished,
 )
 
 
@@ -38,7 +39,7 @@ class LocalStore(Store):
 
     def read_ranges(self, path: str, ranges: Ranges, size: int) -> Buffers:
         parts = [np.empty(stop - start, np.uint8) for start, stop in ranges]
-        with self._errors(path), open(self.url(path), "rb") as file:
+        with self._errors(path, is_listed=True), open(self.url(path), "rb") as file:
             check_size(self.url(path), os.fstat(file.fileno()).st_size, size)
             for part, (start, _) in zip(parts, ranges, strict=True):
                 file.seek(start)
@@ -92,11 +93,13 @@ class LocalStore(Store):
                 os.rmdir(self.url(folder))
 
     @contextmanager
-    def _errors(self, path: str) -> Iterator[None]:
+    def _errors(self, path: str, is_listed: bool = False) -> Iterator[None]:
         with os_errors("read", self.url(path)):
             try:
                 yield
             except (FileNotFoundError, NotADirectoryError):
+                if is_listed:
+                    raise vanished(self.url(path)) from None
                 raise MissingFileError(
                     f"{self.url(path)} does not exist", fix="check the path"
                 ) from None

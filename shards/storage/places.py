@@ -21,6 +21,8 @@ def as_place(path: Path) -> str:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"a place is a path or a URL such as gs://bucket/folder, not {path!r}")
     text = os.fspath(path)
+    if not isinstance(text, str) or "\0" in text:
+        raise UsageError(f"{text!r} is no path")
     scheme, colon, rest = text.partition(":/")
     if colon and scheme in SCHEMES:
         return f"{scheme}://{rest.strip('/')}"  # pathlib makes one slash of the two

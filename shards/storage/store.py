@@ -1,12 +1,12 @@
 """What every kind of storage offers, and its errors."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
 
 from tarfold.shards.errors import DataError, StorageError
+from tarfold.shards.storage.waiting import request_pool
 
 _T = TypeVar("_T")
 Ranges = Sequence[tuple[int, int]]
@@ -51,7 +51,7 @@ class Store(Protocol):
 
     def map(self, request: Callable[..., _T], *items: Iterable[Any]) -> list[_T]:
         """Make a request for each item, as many at once as keep this store busy."""
-        with ThreadPoolExecutor(self.concurrency) as pool:
+        with request_pool(self.concurrency) as pool:
             return list(pool.map(request, *items))
 
     def local_path(self, path: str) -> str | None:
@@ -65,6 +65,16 @@ def damaged(url: str, reason: str) -> DataError:
         f"{url} is damaged: {reason}",
         fix="if it was replaced during this run, open the dataset again; "
         "otherwise copy the file again, or convert the data again",
+    )
+
+
+def vanished(url: str, fix: str = "") -> MissingFileError:
+    """Make the error for a file that a dataset's manifest lists, and that is not there."""
+    return MissingFileError(
+        f"{url} does not exist",
+        fix=fix
+        or "if the dataset was replaced or moved after it was opened, open it again; "
+        "otherwise copy the file again",
     )
 
 

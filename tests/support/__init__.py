@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tarfile
 import textwrap
 import warnings
 import zlib
@@ -72,16 +73,38 @@ def write_records(path, records, compression="none"):
     return path
 
 
+def tar_bytes(members):
+    """Of (name, bytes) pairs. In place of the bytes, (tarfile.LNKTYPE, target) makes a link."""
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w") as tar:
+        for name, data in members:
+            info = tarfile.TarInfo(name)
+            if isinstance(data, tuple):
+                (info.type, info.linkname), data = data, b""
+            info.size = len(data)
+            tar.addfile(info, io.BytesIO(data))
+    return file.getvalue()
+
+
+def npy(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
 def numbered_records(count, first=0):
     return [{"n": n, "label": n % 10, "x": np.arange(24) + n} for n in range(first, first + count)]
 
 
-def convert_quietly(*args, **options):
-    """Returns the warnings, as one text."""
+def warnings_of(function, *args, **options):
+    """Call a function, and return its warnings as one text."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        convert(*args, **options)
+        function(*args, **options)
     return "\n".join(str(one.message) for one in caught if one.category is UserWarning)
+
+
+def convert_quietly(*args, **options):
+    return warnings_of(convert, *args, **options)
 
 
 def make_dataset(folder, records, decode=True, **options):

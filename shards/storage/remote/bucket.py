@@ -5,7 +5,7 @@ import mmap
 import os
 from collections import deque
 from collections.abc import Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from threading import Event
@@ -15,10 +15,19 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from tarfold.shards.errors import UsageError, os_errors
-from tarfold.shards.storage.remote.faults import give_up_on
+from tarfold.shards.storage.remote.error_text import ODD_KEY, fault_of, wrong_range
+from tarfold.shards.storage.remote.faults import PastTheEndError, expiry_advice
 from tarfold.shards.storage.remote.forking import native
 from tarfold.shards.storage.remote.session import Session
-from tarfold.shards.storage.store import Entry, MissingFileError, Ranges, Store, check_size
+from tarfold.shards.storage.store import (
+    Entry,
+    MissingFileError,
+    Ranges,
+    Store,
+    check_size,
+    vanished,
+)
+from tarfold.shards.storage.waiting import pool_until
 
 SCHEMES = ("gs", "s3", "https", "http")
 #: One request is atomic, and leaves no paid-for parts when killed. S3 takes at most 5 GB in one.
@@ -30,6 +39,8 @@ _SHARED: dict[Any, Session] = {}
 # A look at a file's start should cost one small request, so the pieces grow as reading goes on.
 _FIRST_PIECE, _LARGEST_PIECE = 2**18, 2**23
 _AHEAD = 3
+#: Shards and indexes are named after their content.
+_NEVER_REPLACED = (".tar", ".parquet")
 
 
 class RemoteStore(Store):
@@ -65,10 +76,11 @@ class RemoteStore(Store):
         for bounds in ranges:
             try:
                 data, found = self.download(path, bounds)
-            except Exception as error:
-                if "HTTP 416" in str(error):  # the range lies past a cut end
-                    check_size(self.url(path), self.entry(path).size, size)
+            except PastTheEndError:
+                check_size(self.url(path), self.entry(path).size, size)
                 raise
+            except MissingFileError:
+                raise vanished(self.url(path), expiry_advice(self.url(path))) from None
             check_size(self.url(path), found, size)
             parts.append(data)
         return parts
@@ -81,11 +93,32 @@ class RemoteStore(Store):
         data = self._session().call("read", self.url(path), transfer, done=transfer.received)
         return data, transfer.size
 
+    def read_versioned(self, path: str) -> tuple[bytes, str]:
+        """Read a whole object, and say which version the server, or its cache, has sent."""
+        transfer = _Download(self._key(path), None, "")
+        data = self._session().call("read", self.url(path), transfer, done=transfer.received)
+        return bytes(data), transfer.version
+
     def entry(self, path: str) -> Entry:
-        # A URL that is signed for GET refuses HEAD.
-        options = {"range": (0, 1)} if "?" in self._origin else {"head": True}
-        request = partial(native().get, path=self._key(path), options=options)
+        def request(client: Any) -> Any:
+            # A URL that is signed for GET refuses HEAD, and the refusal of a HEAD gives no reason.
+            if "?" not in self._origin:
+                try:
+                    return native().get(client, self._key(path), options={"head": True})
+                except Exception as error:
+                    if fault_of(error).status not in (400, 403):
+                        raise
+            return native().get(client, self._key(path), options={"range": (0, 1)})
+
         return _entry(path, self._session().call("read", self.url(path), request).meta)
+
+    def listed_version(self, name: str) -> str | None:
+        """Return the version of an object in this very folder. No cache answers a listing."""
+        request = partial(native().list_with_delimiter, prefix=self._prefix)
+        found = []
+        with suppress(MissingFileError):
+            found = self._session().call("list", self.url(""), request)["objects"]
+        return next((one["e_tag"] or "?" for one in found if one["path"] == self._key(name)), None)
 
     def list(self, folder: str) -> list[Entry]:
         if self._is_web:
@@ -97,8 +130,13 @@ class RemoteStore(Store):
 
         def request(client: Any) -> None:
             after = found[-1]["path"] if found else None
-            for one in native().list(client, self._key(folder), offset=after, chunk_size=1):
-                found.extend(one)
+            try:
+                for one in native().list(client, self._key(folder), offset=after, chunk_size=1):
+                    found.extend(one)
+            except Exception as error:
+                is_odd = fault_of(error).reason.startswith(ODD_KEY)
+                if not (is_odd and self._session().list_plainly(self._key(folder), found)):
+                    raise
 
         self._session().call("list", self.url(folder), request, done=found.__len__)
         # Consoles write an empty object for a folder, and obstore drops its closing slash.
@@ -111,9 +149,13 @@ class RemoteStore(Store):
         ]
 
     def write(self, path: str, data: Any) -> None:
+        # Or GCS may serve a public object from its cache for an hour after it was replaced.
+        attributes = {} if path.endswith(_NEVER_REPLACED) else {"Cache-Control": "no-store"}
+
         def request(client: Any) -> None:
             is_large = len(data) > _ONE_REQUEST_BYTES
-            native().put(client, self._key(path), data, use_multipart=is_large, chunk_size=2**27)
+            options = {"use_multipart": is_large, "chunk_size": 2**27, "attributes": attributes}
+            native().put(client, self._key(path), data, **options)
 
         self._session().call("write", self.url(path), request, upload=len(data))
 
@@ -156,7 +198,7 @@ class _Download:
 
     def __init__(self, key: str, bounds: tuple[int, int] | None, version: str) -> None:
         self.size = 0
-        self._key, self._bounds, self._version = key, bounds, version
+        self._key, self._bounds, self.version = key, bounds, version
         self._kept = bytearray()
         self._has_tried_whole = False
 
@@ -165,22 +207,28 @@ class _Download:
 
     def __call__(self, client: Any) -> pa.Buffer:
         # A weak ETag matches nothing, not even itself.
-        is_strong = self._version and not self._version.startswith("W/")
-        options: dict[str, Any] = {"if_match": self._version} if is_strong else {}
+        is_strong = self.version and not self.version.startswith("W/")
+        options: dict[str, Any] = {"if_match": self.version} if is_strong else {}
         if self._bounds or self._kept:
             start, stop = self._bounds or (0, self.size)
             if start + len(self._kept) == stop:
                 return pa.py_buffer(self._kept)
             options["range"] = (start + len(self._kept), stop)
         reply = native().get(client, self._key, options=options)
-        self.size, self._version = reply.meta["size"], reply.meta["e_tag"] or ""
+        self.size, self.version = reply.meta["size"], reply.meta["e_tag"] or ""
         if not self._has_tried_whole:
             # In one piece is fastest, but then what came before a break is lost.
             self._has_tried_whole = True
-            return pa.py_buffer(reply.bytes())
+            return self._whole(reply.bytes())
         for piece in reply.stream(min_chunk_size=1):
             self._kept += piece
-        return pa.py_buffer(self._kept)
+        return self._whole(self._kept)
+
+    def _whole(self, data: Any) -> pa.Buffer:
+        start, stop = self._bounds or (0, self.size)
+        if len(data) != (wanted := min(stop, self.size) - start):
+            raise wrong_range(f"{len(data):,} bytes for a range of {wanted:,}")
+        return pa.py_buffer(data)
 
 
 class RemoteFile(io.RawIOBase):
@@ -189,7 +237,7 @@ class RemoteFile(io.RawIOBase):
     def __init__(self, store: RemoteStore, entry: Entry) -> None:
         self._store, self._entry = store, entry
         self._closing = Event()
-        self._pool = ThreadPoolExecutor(_AHEAD, initializer=give_up_on, initargs=(self._closing,))
+        self._pool = pool_until(self._closing, _AHEAD)
         self._coming: deque[Future[Any]] = deque()
         self._piece = memoryview(b"")
         self._piece_start = self._requested = self._at = 0

@@ -14,6 +14,7 @@ import threading
 import time
 import urllib.request
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
 from functools import partial
@@ -63,7 +64,8 @@ class Credentials:
     """Keeps a session's grant, and renews it when it expires or is refused."""
 
     def __init__(self, scheme: str, options: Mapping[str, Any]) -> None:
-        self._source, self._fallback = _sources(scheme, options)
+        self._find = partial(_sources, scheme, options)
+        self._source, _ = self._find()
         self._grant: Grant | None = None
         self._lock = threading.Lock()
 
@@ -78,26 +80,27 @@ class Credentials:
         with self._lock:
             if self._grant is not refused:
                 return True
+            # The user may have logged in since.
+            source, fallback = self._find()
             if not refused.is_anonymous:
-                self._grant = None
+                self._grant, self._source = None, self._source if source is _nobody else source
                 return True
-            if self._fallback is None:
-                return False
-            try:
-                self._grant, self._source = self._fallback(), self._fallback
-            except Fault:
-                return False
-            return True
+            for issuer in filter(None, (source, fallback)):
+                with suppress(Fault):
+                    if not (grant := issuer()).is_anonymous:
+                        self._grant, self._source = grant, issuer
+                        return True
+            return False
+
+
+def _nobody() -> Grant:
+    return Grant("no credentials", is_anonymous=True)
 
 
 def _sources(scheme: str, options: Mapping[str, Any]) -> tuple[_Issuer, _Issuer | None]:
     """Return where credentials come from, and where else once an anonymous request is refused."""
-
-    def nobody() -> Grant:
-        return Grant("no credentials", is_anonymous=True)
-
     if scheme not in _PREFIX or str(setting(scheme, options, "skip_signature")).lower() == "true":
-        return nobody, None
+        return _nobody, None
     if scheme == "gs" and (provider := options.get("credential_provider")):
         return lambda: _provided(provider), None
     for name in _OBSTORES[scheme]:
@@ -105,11 +108,11 @@ def _sources(scheme: str, options: Mapping[str, Any]) -> tuple[_Issuer, _Issuer 
             return lambda: Grant(f"the credentials in {name}"), None  # noqa: B023
     if scheme == "s3":
         is_off = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
-        return nobody, None if is_off else lambda: _from_ec2(options)
+        return _nobody, None if is_off else lambda: _from_ec2(options)
     is_off = os.environ.get("NO_GCE_CHECK", "").lower() == "true"
     path = setting(scheme, options, "application_credentials") or _gclouds_file()
     fallback = None if is_off else _from_gce
-    return partial(_from_file, path) if path else nobody, fallback
+    return partial(_from_file, path) if path else _nobody, fallback
 
 
 def _provided(provider: Callable[[], Any]) -> Grant:

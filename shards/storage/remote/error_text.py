@@ -4,13 +4,30 @@ It raises one class for nearly all that can go wrong, and says the rest in the w
 crates below it: see https://developmentseed.org/obstore/latest/api/exceptions/.
 """
 
+import html
 import re
 
-from tarfold.shards.storage.remote.faults import NO_RANGES, Fault
+from tarfold.shards.storage.remote.faults import Fault
 
 _STATUS = re.compile(r"status code: (\d{3})")
 _STATUS_OF = {"FileNotFoundError": 404, "PreconditionError": 412}
 _BROKEN = re.compile(r"HTTP error|HttpError|error decoding response body|Got invalid list response")
+
+_SAID = re.compile(r"<(?:Code|Message|Details)>([^<]+)<")
+_WRONG_RANGE = re.compile(r"Requested \d+\.\.\d+, got .*|CONTENT_RANGE .*|Content-Range .*")
+_RANGES = "a server or proxy that answers range requests rightly"
+_PACKED = (
+    "if it is stored with Content-Encoding: gzip, clear that: "
+    "`gcloud storage objects update URL --clear-content-encoding`"
+)
+ODD_KEY = "a name has an empty part, a dot for one, or a control character"
+
+
+def wrong_range(detail: str) -> Fault:
+    """Describe a reply that is not the range that was asked for."""
+    return Fault(
+        f"the server sent the wrong range, or a wrong Content-Range ({detail})", fix=_RANGES
+    )
 
 
 def fault_of(error: Exception) -> Fault:
@@ -21,11 +38,20 @@ def fault_of(error: Exception) -> Fault:
     found = _STATUS.search(text)
     status = int(found[1]) if found else _STATUS_OF.get(type(error).__name__)
     if status:
-        return Fault(f"HTTP {status}", 401 if "ExpiredToken" in text else status)
-    if "Range request not supported" in text:
-        return Fault(NO_RANGES)
+        said = ": ".join(map(html.unescape, _SAID.findall(text.partition("Debug source")[0])))
+        status, reason = 401 if "ExpiredToken" in text else status, f"HTTP {status}"
+        return Fault(reason, status, said=" ".join(said.split())[:400])
+    first = text.partition("\n")[0]
+    if "Range request not supported" in first:
+        return Fault("the server sent the whole file for a range", fix=f"{_RANGES}; {_PACKED}")
+    if "Content-Length Header missing" in first:
+        return Fault("the server sent it without a length", fix=_PACKED)
+    if wrong := _WRONG_RANGE.search(first):
+        return wrong_range(wrong[0])
+    if "Could not parse path" in first or "object with invalid path" in first:
+        return Fault(f"{ODD_KEY} ({first.partition(': ')[2]})", fix="rename that object")
     if not _BROKEN.search(text):
-        return Fault(text.partition("\n")[0])
+        return Fault(first)
     if "kind: Connect" in text:
         return Fault("no connection to the server", is_broken=True)
     stalled = "TimedOut" in text or "kind: Timeout" in text

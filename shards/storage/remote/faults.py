@@ -6,12 +6,12 @@ broken connections, with exponential backoff and jitter, up to a deadline.
 
 import random
 import re
-import threading
 from dataclasses import dataclass
 from time import monotonic
 
 from tarfold.shards.errors import StorageError
 from tarfold.shards.storage.store import MissingFileError, UnreachableError
+from tarfold.shards.storage.waiting import pause
 
 FIRST_WAIT, LONGEST_WAIT = 1.0, 32.0
 #: Seconds of trying without progress, after which a request has failed.
@@ -19,12 +19,16 @@ DEADLINE = 180.0
 #: A host that has never answered is more likely misspelt, or the machine offline, than down.
 _TRIES_UNANSWERED = 3
 
-NO_RANGES = "Range request not supported"
+#: In the codes of refusals that no login cures.
+_ABOUT_BILLING = re.compile(r"UserProject|AccountProblem|billing|requester.pays", re.IGNORECASE)
 _KAGGLE = re.compile(r"gs://kds-[0-9a-f]+(/|$)")
 
-_thread = threading.local()
 # Not the module's own generator, whose numbers belong to the user's seeded program.
 _jitter = random.SystemRandom()
+
+
+class PastTheEndError(StorageError):
+    """A range begins after the object's end."""
 
 
 @dataclass
@@ -35,6 +39,10 @@ class Fault(Exception):
     status: int | None = None
     #: Whether the connection broke, timed out or could not be made.
     is_broken: bool = False
+    #: The server's own code and words.
+    said: str = ""
+    #: What to try, where the status does not tell.
+    fix: str = ""
 
     @property
     def is_transient(self) -> bool:
@@ -46,9 +54,16 @@ class Fault(Exception):
         if self.status == 404:
             fix = expiry_advice(url) or "check the bucket's name and the path"
             return MissingFileError(f"{url} does not exist", fix=fix)
+        if _ABOUT_BILLING.search(self.said):
+            fix = "enable billing for the bucket's project; from a requester-pays bucket, first "
+            fix += "copy the files with `gcloud storage cp --billing-project=PROJECT`"
+            return StorageError(what, found=self.said, fix=fix)
+        if self.status == 416:
+            return PastTheEndError(what, fix="copy the file again")
         if self.status in (401, 403):
             fix = expiry_advice(url) or _ACCESS.get(url[:2], "check that the URL is public")
-            return StorageError(f"{what}, access denied", found=identity, fix=fix)
+            found = f"{identity}; the server says {self.said}" if self.said else identity
+            return StorageError(f"{what}, access denied", found=found, fix=fix)
         if self.status == 412:
             return StorageError(
                 f"{url} was replaced while it was being read", fix="run the command again"
@@ -56,9 +71,8 @@ class Fault(Exception):
         if self.is_transient:
             fix = "check the network (on Kaggle, turn Internet on), and try again later"
             return UnreachableError(f"{what}, in {tries} tries", fix=fix)
-        if self.reason == NO_RANGES:
-            return StorageError(what, fix="a server that answers range requests")
-        return StorageError(what, fix="check the URL, the region and storage_options")
+        fix = self.fix or "check the URL, the region and storage_options"
+        return StorageError(what, found=self.said, fix=fix)
 
 
 _ACCESS = {
@@ -72,11 +86,6 @@ def expiry_advice(url: str) -> str:
     """Advise on a path of Kaggle's that has gone. Returns "" for any other."""
     advice = "a new path from KaggleDatasets().get_gcs_path(): Kaggle's expire within days"
     return advice if _KAGGLE.match(url) else ""
-
-
-def give_up_on(event: threading.Event) -> None:
-    """Make this thread's requests stop retrying once `event` is set."""
-    _thread.unwanted = event
 
 
 class Backoff:
@@ -99,4 +108,4 @@ class Backoff:
             return False
         if not has_answered and self.tries >= _TRIES_UNANSWERED:
             return False
-        return not getattr(_thread, "unwanted", threading.Event()).wait(seconds)
+        return pause(seconds)

@@ -12,6 +12,8 @@ from tarfold.shards.storage.remote.credentials import Credentials, Grant, settin
 from tarfold.shards.storage.remote.error_text import fault_of
 from tarfold.shards.storage.remote.faults import Backoff
 from tarfold.shards.storage.remote.forking import native
+from tarfold.shards.storage.remote.odd_keys import list_page
+from tarfold.shards.storage.waiting import couriers_of
 
 _T = TypeVar("_T")
 
@@ -66,7 +68,12 @@ class Session:
             grant = None
             try:
                 grant = self._credentials.current()
-                result = request(self._connect(grant, upload))
+                client = self._connect(grant, upload)
+                # A write that was left behind could land after the clean-up.
+                is_read = action in ("read", "list")
+                result = (
+                    couriers_of(os.getpid()).call(request, client) if is_read else request(client)
+                )
             except (TarfoldError, MemoryError):
                 raise
             except Exception as error:
@@ -86,6 +93,20 @@ class Session:
                     continue
             if not (fault.is_transient and backoff.wait(self._has_answered)):
                 raise fault.error(action, url, grant.identity if grant else "", backoff.tries)
+
+    def list_plainly(self, folder: str, found: list[Any]) -> bool:
+        """Add a folder's objects to `found` without obstore, unless only that can sign for them."""
+        grant, endpoint = self._credentials.current(), self._endpoint()
+        if not (endpoint and (grant.token or grant.is_anonymous)):
+            return False
+        has_more = True
+        while has_more:
+            after = found[-1].get("key", found[-1]["path"]) if found else ""
+            page, has_more = list_page(
+                f"{endpoint}/{self._bucket}", grant.token, folder, after, STALL
+            )
+            found += page
+        return True
 
     def _connect(self, grant: Grant, upload: int) -> Any:
         known, client = self._client

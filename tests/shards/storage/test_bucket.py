@@ -92,14 +92,14 @@ def test_a_listing_survives_faults_between_and_inside_its_pages(cloud, impatient
 def test_retries_back_off_with_jitter_and_end(cloud, url, monkeypatch):
     waits, clock = [], [0.0]
 
-    class Sleeper:
-        def wait(self, seconds):
-            waits.append(seconds)
-            clock[0] += seconds
+    def pause(seconds):
+        waits.append(seconds)
+        clock[0] += seconds
+        return True
 
     monkeypatch.setattr(faults, "FIRST_WAIT", 1.0)
     monkeypatch.setattr(faults, "monotonic", lambda: clock[0])
-    monkeypatch.setattr(faults._thread, "unwanted", Sleeper(), raising=False)
+    monkeypatch.setattr(faults, "pause", pause)
     cloud.fault = lambda request: 503
     with pytest.raises(
         StorageError, match=rf"cannot read {url}/manifest.json: HTTP 503, in \d+ tries"
@@ -257,6 +257,18 @@ def test_credentials_are_found_and_an_expired_token_is_renewed(
     ]
     store.delete(["new", "absent"])
     assert "new" not in cloud.tree("data")
+
+
+def test_a_login_after_a_refusal_counts_without_a_restart(cloud, url, tmp_path, monkeypatch):
+    cloud.tokens = set()
+    monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path))
+    monkeypatch.setattr(
+        "google.oauth2.credentials._GOOGLE_OAUTH2_TOKEN_ENDPOINT", f"{cloud.endpoint}/token"
+    )
+    with pytest.raises(StorageError, match="gcloud auth application-default login"):
+        Dataset(url)
+    credentials_file("authorized_user", cloud, tmp_path)
+    assert len(Dataset(url)) == 1000
 
 
 def test_broken_credentials_leave_public_buckets_open_and_are_named_otherwise(

@@ -1,0 +1,96 @@
+"""Requests that their caller can walk away from.
+
+Nothing interrupts a call of obstore, not even Ctrl-C, and a download that drips never times out. So
+a read runs in a thread that nobody joins, while its caller waits in Python.
+"""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from tarfold.shards.errors import StorageError
+
+_T = TypeVar("_T")
+#: Seconds between two looks at whether a result is still wanted.
+_LOOKS_EVERY = 0.2
+_thread = threading.local()
+
+
+def give_up_on(*events: threading.Event) -> None:
+    """Make this thread stop waiting for its requests once any of the events is set."""
+    _thread.events = events
+
+
+def is_unwanted() -> bool:
+    """Say whether this thread should stop waiting. Python's exit would wait for a pool's."""
+    events = getattr(_thread, "events", ())
+    is_exiting = bool(events) and getattr(threading, "_SHUTTING_DOWN", False)
+    return is_exiting or any(event.is_set() for event in events)
+
+
+def pause(seconds: float) -> bool:
+    """Sleep, and say whether the request is still wanted."""
+    end = time.monotonic() + seconds
+    while not is_unwanted() and (left := end - time.monotonic()) > 0:
+        time.sleep(min(left, _LOOKS_EVERY))
+    return not is_unwanted()
+
+
+def pool_until(event: threading.Event, size: int) -> ThreadPoolExecutor:
+    """Make threads that give up their requests at `event`, or when the caller would."""
+    events = (event, *getattr(_thread, "events", ()))
+    return ThreadPoolExecutor(size, initializer=give_up_on, initargs=events)
+
+
+@contextmanager
+def request_pool(size: int) -> Iterator[ThreadPoolExecutor]:
+    """Give threads for requests. Leaving drops those that are waiting or under way."""
+    pool = pool_until(left := threading.Event(), size)
+    try:
+        yield pool
+    finally:
+        left.set()
+        pool.shutdown(cancel_futures=True)
+
+
+class Couriers:
+    """One process's threads for reads: as many as have ever been needed at once."""
+
+    def __init__(self) -> None:
+        self._errands: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._idle = threading.Semaphore(0)
+
+    def call(self, request: Callable[[Any], _T], client: Any) -> _T:
+        """Return `request(client)`, unless the caller stops wanting it."""
+        if not is_unwanted():
+            future: Future[_T] = Future()
+            self._errands.put((future, request, client))
+            if not self._idle.acquire(blocking=False):
+                threading.Thread(target=self._serve, name="courier", daemon=True).start()
+            while not is_unwanted():
+                if wait([future], _LOOKS_EVERY).done:
+                    return future.result()
+        raise StorageError("the request was given up")
+
+    def _serve(self) -> None:
+        while True:
+            _run(*self._errands.get())
+            self._idle.release()
+
+
+def _run(future: Future[_T], request: Callable[[Any], _T], client: Any) -> None:
+    try:
+        future.set_result(request(client))
+    except BaseException as error:
+        future.set_exception(error)
+
+
+@cache
+def couriers_of(pid: int) -> Couriers:
+    """Return a process's own. A forked child has none of its parent's threads."""
+    return Couriers()
