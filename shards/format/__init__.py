@@ -6,6 +6,7 @@ MANIFEST = "manifest.json"
 FORMAT = "tarfold"
 VERSION = 1
 MAX_FOLDS = 1000
+MAX_FEATURES = 20_000
 #: The fold of shards, and the label of samples, that have no label.
 UNLABELLED = -1
 #: The fold of outside data, which is trained on and never validated on.

@@ -51,6 +51,13 @@ class Joined:
     manifest: Manifest
     #: For each shard: what to add to its index's `source` to get a position in the manifest's.
     source_shifts: Sequence[int]
+    #: The feature that each dataset's folds keep together.
+    groups: Sequence[str | None] = ()
+
+    @property
+    def is_several(self) -> bool:
+        """Whether these are separate datasets, and not one or its parts."""
+        return any(self.source_shifts)
 
 
 def missing_parts(manifests: Mapping[str, Manifest]) -> Iterator[str]:
@@ -88,7 +95,7 @@ def join(stores: Sequence[Store], manifests: Sequence[Manifest]) -> Joined:
     (url, joined), *others = wholes.items()
     for other_url, other in others:
         joined = _merged(joined, other, f"cannot join {url} and {other_url}")
-    return Joined(JoinedStore(stores), joined, shifts)
+    return Joined(JoinedStore(stores), joined, shifts, [one.group for one in wholes.values()])
 
 
 def _whole(numbers: list[int], manifests: Sequence[Manifest]) -> Manifest:
@@ -131,6 +138,8 @@ def _merged(first: Manifest, second: Manifest, what: str) -> Manifest:
 
 def _layout(feature: Feature) -> str:
     """Describe all that decides how a feature's bytes are found and read."""
+    if feature.content == "encoded":  # whose members say their own types and shapes
+        feature = replace(feature, dtype=None, shape=())
     if feature.storage == "packed":
         axes = str(list(feature.item_shape))
     elif feature.content in ("image", "audio"):

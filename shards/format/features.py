@@ -100,13 +100,18 @@ class Feature:
         shape = list(map(widen, self.shape, other.shape))
         if self.content == "image":
             shape[-1] = self.shape[-1]
+        # Of someone's .npy members, the shapes may be unknown or have different axes.
+        is_known = self.content != "encoded" or (
+            other.dtype and len(other.shape) == len(self.shape)
+        )
         return replace(
             self,
+            dtype=self.dtype if is_known else None,
             present=self.present + other.present,
             optional=self.optional or other.optional,
             length=widen(self.length, other.length),
             steps=widen(self.steps, other.steps),
-            shape=tuple(shape),
+            shape=tuple(shape) if is_known else (),
             formats=tuple(sorted({*self.formats, *other.formats})),
             sample_rates=tuple(sorted({*self.sample_rates, *other.sample_rates})),
         )
@@ -164,3 +169,27 @@ def widen(span: Span | None, other: Span | None) -> Any:
     if span is None or other is None:
         return span or other
     return min(span[0], other[0]), max(span[1], other[1])
+
+
+def main_feature(features: Sequence[Feature]) -> Feature | None:
+    """Choose what a model is fed: a picture, else a sound, an array or a long text.
+
+    Of several such, it is the one that most samples have. Small values are never the main one.
+    """
+
+    def rank(feature: Feature) -> tuple[int, int]:
+        is_array = feature.content in ("array", "number") or feature.formats == ("npy",)
+        kinds = (feature.content == "image" and not feature.mask, feature.content == "audio")
+        return [*kinds, is_array, True].index(True), -feature.present
+
+    large = (one for one in features if one.present and one.storage != "inline")
+    return min(large, key=rank, default=None)
+
+
+def gap_advice(feature: Feature, lacking: int, samples: int) -> str:
+    """Say that samples lack the main feature, and how to leave them out."""
+    column = f"{feature.key}.present"
+    return (
+        f"{lacking:,} of {samples:,} samples have no {feature.name!r}, and would be trained on as "
+        f"empty rows; ds.select(ds.table({column!r})[0]) leaves them out"
+    )

@@ -269,6 +269,11 @@ def read_manifest(store: Store) -> Manifest:
             fix=expiry_advice(url)
             or "give the folder that `tarfold convert -o` wrote, once it has finished",
         ) from None
+    return parse_manifest(data, url)
+
+
+def parse_manifest(data: bytes, url: str) -> Manifest:
+    """Parse and check the manifest that was read from `url`."""
     try:
         document = json.loads(data)
         if not isinstance(document, dict) or document.get("format") != FORMAT:

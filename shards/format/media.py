@@ -21,10 +21,13 @@ ENCODED_SUFFIXES = (
     "npy",
     "npz",
 )
+#: Members whose bytes are not their value.
+BINARY_SUFFIXES = ("ten", "tb", "mp", "msg", "npz", "pyd", "pkl", "pickle", "pth", "pt", "cbor")
 #: Just under the size that Pillow refuses to open.
 MAX_PIXELS = 170_000_000
 MAX_AUDIO_VALUES = 2**29
 
+_ORIENTATION = 274
 _MAGIC = re.compile(
     rb"(?P<jpeg>\xff\xd8\xff)"
     rb"|(?P<png>\x89PNG\r\n\x1a\n)"
@@ -70,6 +73,34 @@ def open_with_pillow(data: bytes | memoryview, name: str) -> Any:
     from PIL import Image
 
     return Image.open(io.BytesIO(data), formats=[name.upper()])
+
+
+def orientation(image: Any) -> int:
+    """Return the orientation tag, from 1 to 8, of a TIFF that Pillow has opened. Else 1."""
+    tag = image.tag_v2.get(_ORIENTATION) if image.format == "TIFF" else None
+    return int(tag) if tag and tag in range(1, 9) else 1
+
+
+def stored_size(image: Any) -> tuple[int, int]:
+    """Return the width and height of an image's pixels as they are stored."""
+    width, height = image.size
+    return (height, width) if orientation(image) > 4 else (width, height)
+
+
+def as_stored(image: Any) -> Any:
+    """Undo the turn that Pillow gives a TIFF by its tag. It turns no other format."""
+    from PIL.Image import Transpose
+
+    undo = {
+        2: Transpose.FLIP_LEFT_RIGHT,
+        3: Transpose.ROTATE_180,
+        4: Transpose.FLIP_TOP_BOTTOM,
+        5: Transpose.TRANSPOSE,
+        6: Transpose.ROTATE_90,
+        7: Transpose.TRANSVERSE,
+        8: Transpose.ROTATE_270,
+    }.get(orientation(image))
+    return image if undo is None else image.transpose(undo)
 
 
 def is_plain_tiff(page: Any) -> bool:

@@ -2,8 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from threading import Event
 
 import numpy as np
 import xxhash
@@ -22,35 +20,29 @@ from tarfold.shards.format.index import (
 from tarfold.shards.format.manifest import File, Manifest, Shard
 from tarfold.shards.format.tar import END
 from tarfold.shards.machine import available_cpus
-from tarfold.shards.storage.remote.faults import give_up_on
 from tarfold.shards.storage.store import MissingFileError, Store, damaged
+from tarfold.shards.storage.waiting import is_unwanted, request_pool
 
 
 def find_problems(
     store: Store, manifest: Manifest, advance: Callable[[int], None]
 ) -> Iterator[str]:
     """Yield a line for each file that is wrong. `advance` hears of the bytes that are done."""
-    unwanted = Event()
 
     def check(shard: Shard) -> str | None:
         try:
             index = read_index(store, manifest, shard)
             _check_counts(store, manifest, shard, index)
             for size in _check_bytes(store, shard, index):
-                if unwanted.is_set():
+                if is_unwanted():
                     break
                 advance(size)
         except (DataError, MissingFileError) as error:
             return str(error).splitlines()[0]
         return None
 
-    threads = max(store.concurrency, available_cpus())
-    pool = ThreadPoolExecutor(threads, initializer=give_up_on, initargs=(unwanted,))
-    try:
+    with request_pool(max(store.concurrency, available_cpus())) as pool:
         yield from filter(None, pool.map(check, manifest.shards))
-    finally:
-        unwanted.set()
-        pool.shutdown(cancel_futures=True)
 
 
 def _check_counts(store: Store, manifest: Manifest, shard: Shard, index: ShardIndex) -> None:
