@@ -7,8 +7,8 @@ from contextlib import closing
 from typing import Any
 
 from tarfold.beam_jobs.runners import run_conversion
-from tarfold.convert.options import require_known
-from tarfold.convert.scan.copying import MapFunction
+from tarfold.convert.options import require_function, require_known
+from tarfold.shards.copying import MapFunction
 from tarfold.shards.progress import Progress
 from tarfold.shards.storage.places import Path
 
@@ -40,6 +40,7 @@ def _run(
     verb: str, src: Path | Sequence[Path], out: Path, function: MapFunction | None, options: Any
 ) -> None:
     require_known(verb, options)
+    require_function(function)
     messages: list[str] = []
     progress = Progress("lines", logging.getLogger("tarfold").info, messages.append)
     with closing(progress):

@@ -5,19 +5,28 @@ import base64
 import hashlib
 import importlib
 import os
+import pickle
 import re
 import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from tarfold.convert.job.hosts import ManyMachines
+from tarfold.convert.job.space import estimate_records
+from tarfold.convert.plan.planner import BYTES_PER_RECORD, MAX_RECORDS
+from tarfold.shards.copying import MapFunction, pickle_function
 from tarfold.shards.errors import UsageError, needs_extra
 from tarfold.shards.storage.places import is_remote
 
 _SHIPPED = ("core", "shards", "convert", "beam_jobs")
+#: What a worker takes before it plans. Dataflow's default one has 3.75 GB in all.
+_WORKER_BYTES = 2 * 10**9
 _NEEDED = {
     "project": (r"([a-z0-9.-]+:)?[a-z][a-z0-9-]*[a-z0-9]", "my-project"),
     "region": (r"[a-z]+(-[a-z]+)+[0-9]+", "us-central1"),
@@ -65,6 +74,46 @@ def prepare_dataflow(options: Any, places: Sequence[str]) -> None:
         folder = tempfile.mkdtemp(prefix="tarfold-")
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
         setup.extra_packages = [*packages, str(build_wheel(Path(folder)))]
+
+
+def fit_for_dataflow(host: ManyMachines, options: Any) -> int | None:
+    """Make the host's `map` fit to travel, and return the memory that its planner should ask for.
+
+    A machine type that the user has chosen is left alone.
+    """
+    known = options.get_all_options()
+    packages = (os.path.basename(path) for path in known["extra_packages"] or ())
+    has_own_code = known["setup_file"] or known["sdk_container_image"]
+    if host.function and not (has_own_code or any(not p.startswith("tarfold-") for p in packages)):
+        host.function = _WithItsModules.of(host.function)
+    if known["machine_type"] or not host.task.splits:
+        return None
+    return _WORKER_BYTES + BYTES_PER_RECORD * min(estimate_records(host.task), MAX_RECORDS)
+
+
+@dataclass(frozen=True)
+class _WithItsModules:
+    """A function that is pickled with the user's own modules, which no worker could import."""
+
+    pickled: bytes
+
+    @classmethod
+    def of(cls, function: MapFunction) -> MapFunction:
+        if (pickled := pickle_function(function)) is None:
+            raise UsageError(
+                "map cannot be sent to Dataflow's workers: with what it refers to, it cannot be "
+                "pickled, or is past the limit of 16 MB",
+                fix="make such objects inside the function, or ship its package with "
+                "beam_options=['--setup_file=setup.py']",
+            )
+        return cls(pickled)
+
+    @cached_property
+    def _function(self) -> Any:
+        return pickle.loads(self.pickled)
+
+    def __call__(self, record: dict[str, Any]) -> Any:
+        return self._function(record)
 
 
 def build_wheel(folder: Path) -> Path:

@@ -31,14 +31,27 @@ def skip_beams_extras() -> None:
 
 
 @contextmanager
+def setting_up_beam() -> Iterator[None]:
+    """Import Beam or make a pipeline, and undo what either does to the root logger."""
+    root = logging.getLogger()
+    handlers, level = list(root.handlers), root.level
+    try:
+        with quiet_beam():
+            yield
+    finally:
+        root.handlers[:] = handlers
+        root.setLevel(level)
+
+
+@contextmanager
 def quiet_beam() -> Iterator[None]:
-    """Import Beam without its remarks on unused parts, and leave the root logger as it was."""
+    """Use Beam without its remarks on unused parts."""
 
     def not_from_beam(record: logging.LogRecord) -> bool:
         return "apache_beam" not in record.pathname
 
     root, beam = logging.getLogger(), logging.getLogger("apache_beam")
-    handlers, root_level, beam_level = list(root.handlers), root.level, beam.level
+    level = beam.level
     root.addFilter(not_from_beam)
     beam.setLevel(logging.ERROR)
     try:
@@ -46,9 +59,7 @@ def quiet_beam() -> Iterator[None]:
             yield
     finally:
         root.removeFilter(not_from_beam)
-        root.handlers[:] = handlers
-        root.setLevel(root_level)
-        beam.setLevel(beam_level)
+        beam.setLevel(level)
 
 
 @contextmanager

@@ -35,8 +35,10 @@ Pairs = Iterator[tuple[int, Any]]
 class SharedHost:
     """Gives all DoFns of a process the same `Host`, though Beam pickles each of them."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, plan_memory: int | None = None) -> None:
         self._shared = Shared()
+        #: The bytes to ask for, for the worker that plans.
+        self.plan_memory = plan_memory
         self.has_routes = host.has_routes
         self.is_mapped = host.function is not None
         # This machine's host has threads and processes, and is never copied.
@@ -189,7 +191,10 @@ def cleaned_up(committed: Any, host: SharedHost) -> Any:
 
 
 def _from_scans(scans: Any, host: SharedHost) -> Any:
-    planned = scans | "GatherScans" >> beam.GroupByKey() | "Plan" >> beam.ParDo(PlanShards(host))
+    plan = beam.ParDo(PlanShards(host))
+    if host.plan_memory:
+        plan = plan.with_resource_hints(min_ram=host.plan_memory)
+    planned = scans | "GatherScans" >> beam.GroupByKey() | "Plan" >> plan
     if host.has_routes:
         routes = planned | "SpreadRoutes" >> beam.GroupByKey()
         planned = routes | "Extract" >> beam.ParDo(ExtractRecords(host))

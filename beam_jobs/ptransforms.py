@@ -7,21 +7,21 @@ from typing import Any
 
 import apache_beam as beam
 
-from tarfold.beam_jobs.dataflow import is_dataflow, prepare_dataflow
+from tarfold.beam_jobs.dataflow import fit_for_dataflow, is_dataflow, prepare_dataflow
 from tarfold.beam_jobs.pipeline import SharedHost, cleaned_up, from_files, from_records
 from tarfold.convert.job.claim import admit, output_place
 from tarfold.convert.job.hosts import ManyMachines
 from tarfold.convert.job.prepare import prepare
-from tarfold.convert.options import Trait, checked, require_known
+from tarfold.convert.options import Trait, checked, require_function, require_known
 from tarfold.convert.read import interpreted
-from tarfold.convert.scan.copying import MapFunction
 from tarfold.convert.scan.scanner import scan_file, schema_of
 from tarfold.convert.schema.infer import ScanOptions
 from tarfold.convert.schema.interpret import Interpreter
 from tarfold.convert.schema.specs import parse_specs
-from tarfold.convert.sources.discover import find_sources
+from tarfold.convert.sources.discover import as_paths, find_sources
 from tarfold.convert.sources.protocol import Split
 from tarfold.convert.write.output import Output
+from tarfold.shards.copying import MapFunction
 from tarfold.shards.errors import UsageError
 from tarfold.shards.storage.places import Path, resolved
 
@@ -38,7 +38,7 @@ class ReadTFRecords(beam.PTransform):  # type: ignore[misc]
 
     def __init__(self, src: Path | Sequence[Path], *, features: Mapping[str, str] | None = None):
         super().__init__()
-        self._src, self._options = src, ScanOptions(parse_specs(features))
+        self._src, self._options = as_paths(src), ScanOptions(parse_specs(features))
 
     def expand(self, begin: Any) -> Any:
         sources = find_sources(self._src)
@@ -69,7 +69,8 @@ class WriteDataset(beam.PTransform):  # type: ignore[misc]
     def __init__(self, out: Path, **options: Any) -> None:
         super().__init__()
         require_known("WriteDataset", options, without=Trait.RUNNING)
-        if options.get("train_only") or options.get("skip_corrupt"):
+        output_place(out)
+        if (chosen := checked(options)).get("train_only") or chosen.get("skip_corrupt"):
             raise UsageError("train_only and skip_corrupt are for files: use Convert")
         self._out, self._options = out, options
 
@@ -94,7 +95,10 @@ class Convert(beam.PTransform):  # type: ignore[misc]
     ) -> None:
         super().__init__()
         require_known("Convert", options, without=Trait.RUNNING)
-        self._src, self._out, self._map, self._options = src, out, map, options
+        require_function(map)
+        checked(options)
+        self._src, self._out = as_paths(src), output_place(out)
+        self._map, self._options = map, options
 
     def expand(self, begin: Any) -> Any:
         host, splits = _start(begin.pipeline, self._src, self._out, self._options, self._map)
@@ -114,7 +118,10 @@ def _start(
     task = prepare("convert", src, root, checked(options), function is not None)
     _prepare_runner(pipeline, [root, *(split.path for split in task.splits)])
     admit(output, task, _LOG.warning)
-    return SharedHost(ManyMachines(task, output, function)), len(task.splits)
+    host, plan_memory = ManyMachines(task, output, function), None
+    if is_dataflow(type(pipeline.runner).__name__):
+        plan_memory = fit_for_dataflow(host, pipeline.options)
+    return SharedHost(host, plan_memory), len(task.splits)
 
 
 def _prepare_runner(pipeline: Any, places: Sequence[str]) -> None:

@@ -4,18 +4,23 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
-from tarfold.beam_jobs.dataflow import check_dataflow, is_dataflow, prepare_dataflow
-from tarfold.beam_jobs.importing import quiet_beam
+from tarfold.beam_jobs.dataflow import (
+    check_dataflow,
+    fit_for_dataflow,
+    is_dataflow,
+    prepare_dataflow,
+)
+from tarfold.beam_jobs.importing import quiet_beam, setting_up_beam
 from tarfold.convert.job.claim import admit, claim, output_place, refuse_to_replace
 from tarfold.convert.job.hosts import ManyMachines, OneMachine
 from tarfold.convert.job.prepare import prepare
 from tarfold.convert.job.space import check_room
 from tarfold.convert.options import Options, checked
-from tarfold.convert.scan.copying import MapFunction
 from tarfold.convert.sources.discover import as_paths
 from tarfold.convert.task import Task
+from tarfold.shards.copying import MapFunction
 from tarfold.shards.errors import TarfoldError, UsageError, needs_extra
-from tarfold.shards.format.manifest import Manifest, read_manifest
+from tarfold.shards.format.manifest import Manifest
 from tarfold.shards.progress import Progress
 from tarfold.shards.storage.places import Path, resolved
 
@@ -34,11 +39,11 @@ def run_conversion(
     function: MapFunction | None = None,
 ) -> Manifest | None:
     """Convert or reshard, from start to end. Returns None if the job was only to be built."""
-    root, chosen = output_place(out), checked(given)
+    src, root, chosen = as_paths(src), output_place(out), checked(given)
     asked, beam_options = Options(**chosen), None
     if asked.runner.lower() not in _LOCAL:
         # Other machines have other working folders.
-        root, src = resolved(root), [resolved(path) for path in as_paths(src)]
+        root, src = resolved(root), [resolved(path) for path in src]
         beam_options = _pipeline_options(asked.runner, asked.beam_options, [root, *src])
     elif asked.beam_options:
         raise UsageError(f"{asked.beam_options[0]} is for a Beam runner", fix="--runner NAME")
@@ -59,8 +64,13 @@ def run_conversion(
                 return None
             if output.committed_by() != task.identity:
                 raise TarfoldError("the job ended with no dataset", fix="see the runner's logs")
+        manifest = output.live.read()
+        if output.live.is_stale():
+            progress.warn(
+                f"for up to an hour, the cache of {root} may give readers the old manifest"
+            )
         output.clean_up()
-        return read_manifest(output.store)
+        return manifest
 
 
 def _run_here(host: OneMachine) -> None:
@@ -68,7 +78,7 @@ def _run_here(host: OneMachine) -> None:
     for warning in check_room(host.task, host.output, host.cores.count):
         host.cores.progress.warn(warning)
     # Beam takes over a second to import, so mistakes in the command are reported before that.
-    with needs_extra("convert"), quiet_beam():
+    with needs_extra("convert"), setting_up_beam():
         import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions
 
@@ -82,13 +92,14 @@ def _run_here(host: OneMachine) -> None:
         )
         pipeline = beam.Pipeline(options=flags)
         from_files(pipeline, SharedHost(host), len(host.task.splits))
+    with quiet_beam():
         pipeline.run().wait_until_finish()
     if host.error:
         raise host.error
 
 
 def _pipeline_options(runner: str, flags: Sequence[str], places: Sequence[str]) -> Any:
-    with needs_extra("convert"), quiet_beam():
+    with needs_extra("convert"), setting_up_beam():
         from apache_beam.options.pipeline_options import PipelineOptions
         from apache_beam.runners.runner import create_runner
 
@@ -116,10 +127,12 @@ def _run_elsewhere(host: ManyMachines, task: Task, progress: Progress, options: 
 
     from tarfold.beam_jobs.pipeline import LEAST_SEEDS, SharedHost, cleaned_up, from_files
 
-    known, shared = options.get_all_options(), SharedHost(host)
+    known, plan_memory = options.get_all_options(), None
     known["runner"] = known["runner"].rpartition(".")[2]
     if is_dataflow(known["runner"]):
         prepare_dataflow(options, [split.path for split in task.splits])
+        plan_memory = fit_for_dataflow(host, options)
+    shared = SharedHost(host, plan_memory)
     if "npartitions" in known and not (known["npartitions"] or known["partition_size"]):
         from apache_beam.runners.dask.dask_runner import DaskOptions
 
@@ -127,8 +140,9 @@ def _run_elsewhere(host: ManyMachines, task: Task, progress: Progress, options: 
         options.view_as(DaskOptions).npartitions = max(len(task.splits), LEAST_SEEDS)
     is_template = bool(known.get("template_location"))
     try:
-        with quiet_beam():
+        with setting_up_beam():
             pipeline = beam.Pipeline(options=options)
+        with quiet_beam():
             committed = from_files(pipeline, shared, len(task.splits))
             if is_template:
                 cleaned_up(committed, shared)

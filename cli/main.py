@@ -19,12 +19,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Returns the exit status: 0 done, 1 bad data or storage, 2 bad usage."""
     words = list(sys.argv[1:] if argv is None else argv)
     cut = words.index("--") if "--" in words and words[0] in ("convert", "reshard") else len(words)
-    args = _parser().parse_args(words[:cut])
-    args.beam_options = words[cut + 1 :] or None
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no error
             stream.reconfigure(errors="backslashreplace")
     try:
+        args = _parser().parse_args(words[:cut])
+        args.beam_options = words[cut + 1 :] or None
         module = "convert" if args.command == "reshard" else args.command
         import_module(f"tarfold.cli.commands.{module}").run(args)
         sys.stdout.flush()
@@ -34,9 +34,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 128 + signal.SIGINT
-    except BrokenPipeError:  # as after `| head`
+    except MemoryError:
+        print("error: the data is past the limit of this machine's memory", file=sys.stderr)
+        return 1
+    except OSError as error:  # stdout's, since any other file's is a TarfoldError by now
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        if isinstance(error, BrokenPipeError):  # as after `| head`
+            return 128 + signal.SIGPIPE
+        what = f"use {printable(str(error.filename))}" if error.filename else "write the output"
+        print(f"error: cannot {what}: {error.strerror or error}", file=sys.stderr)
+        return 1
     return 0
 
 
@@ -48,7 +55,7 @@ class _Version(argparse.Action):
 
         from tarfold import core
 
-        print(f"tarfold {version('tarfold')}, with {core.describe()}")
+        print(f"tarfold {version('tarfold')}, with {core.describe()}", flush=True)
         parser.exit()
 
 

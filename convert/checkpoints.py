@@ -17,7 +17,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import xxhash
-from numpy.lib.format import descr_to_dtype, dtype_to_descr
+from numpy.lib.format import dtype_to_descr
 
 from tarfold.convert.sources.discover import FORMATS
 from tarfold.convert.sources.protocol import Format, Framed
@@ -86,7 +86,7 @@ def _decode(kind: Any, plain: Any) -> Any:
     if kind is pa.Table:
         return pa.ipc.open_stream(b"".join(plain)).read_all()
     fields, shape, chunks = plain
-    dtype = descr_to_dtype(fields if isinstance(fields, str) else list(fields))
+    dtype = np.dtype(fields if isinstance(fields, str) else list(fields))
     return np.frombuffer(bytearray().join(chunks), dtype).reshape(shape)
 
 

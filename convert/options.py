@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from enum import Flag, auto
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from tarfold.convert.schema.specs import WORDS, Spec, parse_specs
-from tarfold.shards.errors import UsageError, command_flag, whole_number
+from tarfold.shards.arguments import WrongTypeError, paths, switch, text, texts, whole_number, wrong
+from tarfold.shards.errors import UsageError, command_flag
 from tarfold.shards.format import MAX_FOLDS, LabelKind
 from tarfold.shards.sizes import parse_size
 
@@ -41,8 +42,8 @@ class Option:
     #: The flag, then its value if it takes one, then "..." if it may be repeated.
     usage: str
     help: str
-    #: Turns the keyword's value into the field's, or refuses it.
-    check: Callable[[Any], Any]
+    #: Turns the keyword and its value into the field's value, or refuses them.
+    check: Callable[[str, Any], Any]
     traits: Trait = Trait.NONE
     #: Turns the flag's text, or its list of them, into the keyword's value.
     parse: Callable[[Any], Any] = lambda text: text
@@ -62,26 +63,50 @@ def _option(default: Any, *declaration: Any, **more: Any) -> Any:
     return field(default_factory=lambda: default, metadata={"option": Option(*declaration, **more)})
 
 
-def _several(value: Any) -> tuple[str, ...]:
-    return tuple(map(str, [value] if isinstance(value, str | os.PathLike) else value))
+def _places(name: str, value: Any) -> tuple[str, ...]:
+    return tuple(map(str, paths(name, value)))
 
 
-def _names(value: Any) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(filter(None, _several(value))))
+def _place(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise wrong(name, "a path or a URL", value)
+    return os.fsdecode(value)
 
 
-def _name(text: str) -> str | None:
+def _names(name: str, value: Any) -> tuple[str, ...]:
+    return tuple(texts(name, value))
+
+
+def _labels(name: str, value: Any) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, texts(name, value))))
+
+
+def _name(name: str, value: Any) -> str | None:
     """Take an empty name for none, which clears what an earlier dataset had."""
-    return text or None
+    return text(name, value) or None
 
 
-def _path(path: Any) -> Any:
-    return os.fspath(path) if isinstance(path, os.PathLike) else path
+def _encoding(name: str, value: Any) -> str:
+    try:
+        "a".encode(text(name, value))
+    except (LookupError, ValueError):
+        raise wrong(name, "an encoding, such as cp1251 or shift_jis", value) from None
+    return str(value)
 
 
-def _kinds(given: Any) -> dict[str | None, str]:
+def _kinds(name: str, given: Any) -> dict[str | None, str]:
     """Return the kinds by their labels. None stands for the first, whichever that will be."""
-    return {None: given} if isinstance(given, str) else dict(given)
+    if not isinstance(given, str | Mapping):
+        raise wrong(name, "a kind, or a dict such as {'age': 'continuous'}", given)
+    kinds = {None: given} if isinstance(given, str) else given
+    for kind in kinds.values():
+        if text(name, kind) not in get_args(LabelKind):
+            raise wrong(name, "class, multi or continuous", kind)
+    return dict(kinds)
+
+
+def _specs(name: str, given: Any) -> dict[str, Spec]:
+    return parse_specs(given)
 
 
 def _kinds_of_flags(flags: list[str]) -> dict[str | None, str]:
@@ -99,11 +124,11 @@ def _features_of_flags(flags: list[str]) -> dict[str, str]:
     return features
 
 
-def _part(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", str(text))
+def _part(name: str, value: Any) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", str(value))
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise UsageError(
-            f"there is no part {text!r}", fix="I/N with I from 1 to N: 1/3, 2/3 and 3/3"
+            f"there is no {name} {value!r}", fix="I/N with I from 1 to N: 1/3, 2/3 and 3/3"
         )
     return int(match[1]), int(match[2])
 
@@ -117,7 +142,7 @@ class Options:
     """The checked options of one conversion."""
 
     labels: tuple[str, ...] = _option(
-        (), "--label F ...", "stratify by this feature; the first is __label__", _names, _INHERITED
+        (), "--label F ...", "stratify by this feature; the first is __label__", _labels, _INHERITED
     )
     label_kinds: Mapping[str, LabelKind] = _option(
         {},
@@ -136,21 +161,21 @@ class Options:
         None,
         "--folds N",
         f"1 for a test set (default: {DEFAULT_FOLDS})",
-        partial(whole_number, "folds", least=1, most=MAX_FOLDS),
+        partial(whole_number, least=1, most=MAX_FOLDS),
         _FOLDING,
     )
     seed: int = _option(
         0,
         "--seed N",
         "for the folds and the order (default: 0)",
-        partial(whole_number, "seed", least=0),
+        partial(whole_number, least=0),
         _INHERITED,
     )
     fold_from: str | None = _option(
         None, "--fold-from F", "take the folds from this feature or column", _name, _INHERITED
     )
     group_duplicates: bool = _option(
-        False, "--group-duplicates", "keep equal content or ids in one fold", bool, _INHERITED
+        False, "--group-duplicates", "keep equal content or ids in one fold", switch, _INHERITED
     )
     table_id: str | None = _option(
         None, "--table-id COLUMN", "the table's id column, if not named like --id or 'id'", _name
@@ -159,49 +184,54 @@ class Options:
         128_000_000,
         "--shard-size SIZE",
         "about the largest tar (default: 128MB)",
-        partial(parse_size, "shard_size"),
+        parse_size,
         Trait.STORED,
     )
     tables: tuple[str, ...] = _option(
-        (), "--table FILE ...", "add the columns of a CSV, TSV or Parquet file", _several
+        (), "--table FILE ...", "add the columns of a CSV, TSV or Parquet file", _places
+    )
+    table_encoding: str | None = _option(
+        None, "--table-encoding NAME", "of tables that are no Unicode, such as cp1251", _encoding
     )
     classes_from: str | None = _option(
-        None, "--classes-from DATASET", "number the classes as that dataset does", os.fspath
+        None, "--classes-from DATASET", "number the classes as that dataset does", _place
     )
     train_only: tuple[str, ...] = _option(
-        (), "--train-only SRC ...", "outside data, never validated on", _several
+        (), "--train-only SRC ...", "outside data, never validated on", _places
     )
     features: Mapping[str, Spec] = _option(
         {},
         "--feature NAME=WHAT ...",
         "say what a feature holds: 'wave=float64[3,4096]' (one axis may be -1), "
         f"or {', '.join(WORDS)}",
-        parse_specs,
+        _specs,
         Trait.STORED,
         _features_of_flags,
         alias="features",
     )
     only: tuple[str, ...] = _option(
-        (), "--only F ...", "keep just these features, with the labels, id and group", _several
+        (), "--only F ...", "keep just these features, with the labels, id and group", _names
     )
     skip_corrupt: bool = _option(
-        False, "--skip-corrupt", "go on past damage, and list what was lost", bool
+        False, "--skip-corrupt", "go on past damage, and list what was lost", switch
     )
-    append: bool = _option(False, "--append", "add to the dataset in OUT, whose samples stay", bool)
+    append: bool = _option(
+        False, "--append", "add to the dataset in OUT, whose samples stay", switch
+    )
     overwrite: bool = _option(
-        False, "--overwrite", "replace the dataset in OUT; other files stay", bool, _UNRECORDED
+        False, "--overwrite", "replace the dataset in OUT; other files stay", switch, _UNRECORDED
     )
     part: tuple[int, int] | None = _option(
         None, "--part I/N", "write only share I of N, for a small disk", _part, _UNRECORDED
     )
     work_dir: str | None = _option(
-        None, "--work-dir DIR", "for unpacked records (default: inside OUT)", _path, _RUNNING
+        None, "--work-dir DIR", "for unpacked records (default: inside OUT)", _place, _RUNNING
     )
     runner: str = _option(
-        "", "--runner NAME", "such as DataflowRunner (default: this machine)", str, _RUNNING
+        "", "--runner NAME", "such as DataflowRunner (default: this machine)", text, _RUNNING
     )
     beam_options: tuple[str, ...] = _option(
-        (), "-- OPTIONS", "Beam's own, after all others", tuple, _RUNNING, alias="beam_options"
+        (), "-- OPTIONS", "Beam's own, after all others", _names, _RUNNING, alias="beam_options"
     )
 
     #: The `features` of the dataset that is resharded or appended to.
@@ -247,17 +277,27 @@ def declared(trait: Trait = Trait.NONE) -> dict[str, Option]:
 def checked(given: Mapping[str, Any]) -> dict[str, Any]:
     """Check the keywords that were given, and return their values by the names of their fields."""
     values = ((name, one, given.get(one.keyword)) for name, one in declared().items())
-    return {name: option.check(value) for name, option, value in values if value is not None}
+    return {
+        name: option.check(option.keyword, value)
+        for name, option, value in values
+        if value is not None
+    }
 
 
 def require_known(caller: str, keywords: Iterable[str], without: Trait = Trait.NONE) -> None:
     """Refuse a keyword that is no option, or has the trait `without`, as Python itself would."""
     known = {option.keyword for option in declared().values() if not without & option.traits}
     if unknown := set(keywords) - known:
-        raise TypeError(f"{caller}() got an unexpected keyword argument {min(unknown)!r}")
+        raise WrongTypeError(f"{caller}() got an unexpected keyword argument {min(unknown)!r}")
 
 
 def keywords_of(flags: Mapping[str, Any]) -> dict[str, Any]:
     """Turn the parsed flags that were given into the keywords of `convert`."""
     given = ((option, flags.get(option.keyword)) for option in declared().values())
     return {option.keyword: option.parse(value) for option, value in given if value is not None}
+
+
+def require_function(function: object) -> None:
+    """Refuse a `map` that cannot be called."""
+    if function is not None and not callable(function):
+        raise wrong("map", "a function from dict to dict", function)

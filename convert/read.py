@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from tarfold.convert.scan.scanner import Scan, scan_file, schema_of
@@ -11,8 +11,9 @@ from tarfold.convert.schema.interpret import Interpreter
 from tarfold.convert.schema.specs import parse_specs
 from tarfold.convert.sources.discover import find_sources
 from tarfold.convert.sources.protocol import Reading
-from tarfold.shards.errors import whole_number
+from tarfold.shards.arguments import whole_number
 from tarfold.shards.storage.places import Path
+from tarfold.shards.workers import in_one_process
 
 
 def read_tfrecords(
@@ -43,10 +44,11 @@ def read_tfrecords(
     for warning in (*sources.warnings, *schema.warnings):
         warnings.warn(warning, stacklevel=2)
     interpreter = Interpreter(schema.features, options.specs)
-    return chain.from_iterable(interpreted(scan, interpreter) for scan in scans)
+    return in_one_process(one for scan in scans for one in interpreted(scan, interpreter))
 
 
 def interpreted(scan: Scan, interpreter: Interpreter) -> Iterator[dict[str, Any]]:
     """Read the scanned records again, as dicts."""
     for parsed in islice(scan.split.format.read(scan.split, Reading()), scan.records):
         yield interpreter.sample(parsed.record)
+    scan.split.require_unwritten()

@@ -10,10 +10,10 @@ from tarfold.convert.schema.infer import ScanOptions
 from tarfold.convert.schema.specs import Spec
 from tarfold.convert.sources.pcollection import PIPELINE
 from tarfold.convert.sources.protocol import Split
-from tarfold.convert.tables.read import Table
 from tarfold.shards.errors import some
 from tarfold.shards.format.manifest import Manifest, Source, digest
 from tarfold.shards.storage.places import resolved
+from tarfold.shards.tables.read import Table
 
 #: What the user says of a `map`'s input holds for its output too, if that has bytes by the name.
 _CARRIED = ("bytes", "text", "image", "rgba", "mask")
@@ -85,7 +85,9 @@ class Task:
             return self.source_options
         said = {**self.options.earlier_features, **self.options.features}
         hints = {n: replace(s, is_hint=True) for n, s in said.items() if s.meaning in _CARRIED}
-        return self._with_roles(ScanOptions(known=hints | _meanings(self.base)))
+        return self._with_roles(
+            ScanOptions(known=hints | _meanings(self.base), is_from_python=True)
+        )
 
     def _with_roles(self, scan: ScanOptions) -> ScanOptions:
         columns = (name for table in self.tables for name in table.columns)

@@ -30,19 +30,19 @@ with atheris.instrument_imports(include=["tarfold"]):
     from tarfold.convert.schema.specs import parse_spec
     from tarfold.convert.sources.discover import find_sources
     from tarfold.convert.sources.protocol import Reading, Split
+    from tarfold.convert.sources.tars.reader import Tars
     from tarfold.convert.sources.tfrecord.example import Tensor, parse_record
     from tarfold.convert.sources.tfrecord.foreign import guess_kind
     from tarfold.convert.sources.tfrecord.framing import RecordReader, detect_compression
-    from tarfold.convert.sources.webdataset import Tars
     from tarfold.convert.tables.cells import typed_columns
-    from tarfold.convert.tables.match import match_rows
-    from tarfold.convert.tables.read import read_table
     from tarfold.convert.write.output import Output
     from tarfold.convert.write.writer import write_shard
     from tarfold.loader import Dataset, Loader, TarfoldError
     from tarfold.shards import DecodeError
     from tarfold.shards.progress import Progress
     from tarfold.shards.sizes import parse_size
+    from tarfold.shards.tables.match import match_rows
+    from tarfold.shards.tables.read import read_table
 
 from support import Steps, assert_same, encode, pixels, serialize, tfrecord_bytes, write_records
 

@@ -21,7 +21,8 @@ from tarfold.convert.scan.survey import Survey, survey
 from tarfold.convert.schema.specs import Spec
 from tarfold.convert.schema.statistics import FeatureStats
 from tarfold.convert.sources.discover import find_sources
-from tarfold.shards.errors import command_flag, feature_flag, some, whole_number
+from tarfold.shards.arguments import whole_number
+from tarfold.shards.errors import command_flag, feature_flag, some
 from tarfold.shards.format.features import Feature, span_text
 from tarfold.shards.sizes import size_text
 

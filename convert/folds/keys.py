@@ -9,10 +9,10 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from tarfold.convert.records.columns import as_text
 from tarfold.shards.arrays import Ints
 from tarfold.shards.format import TRAIN_ONLY
 from tarfold.shards.format.manifest import Barred, Leak
+from tarfold.shards.tables.values import as_text
 
 Words = NDArray[np.uint64]
 

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tarfold.convert.records.columns import is_valid, lengths
+from tarfold.convert.records.columns import lengths
 from tarfold.shards.arrays import Ints, edges_of, spans
 from tarfold.shards.errors import DataError, some
 from tarfold.shards.format import UNLABELLED, LabelKind
+from tarfold.shards.tables.values import is_valid
 
 #: Whole-number labels up to here are their own positions, so separate conversions agree.
 MAX_OWN_POSITION = 65_535

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from tarfold.convert.sources.listing import WORK_FOLDER
 from tarfold.convert.sources.protocol import ChangedError
 from tarfold.convert.task import Task
+from tarfold.convert.write.live import StaleError
 from tarfold.convert.write.output import Output, scratch_name
 from tarfold.shards.errors import DataError, StorageError, TarfoldError, UsageError, os_errors
 from tarfold.shards.progress import Progress
@@ -26,7 +27,8 @@ def output_place(out: Path) -> str:
 def refuse_to_replace(output: Output) -> None:
     """Raise an error if the output holds a dataset."""
     if output.before:
-        output.live_paths()  # another program's manifest has a message of its own
+        with suppress(StaleError):
+            output.live_paths()  # another program's manifest has a message of its own
         raise DataError(
             f"{output.root} already holds a dataset",
             fix="another folder after -o, or --append, or --overwrite to replace it",
@@ -37,7 +39,10 @@ def admit(output: Output, task: Task, warn: Callable[[str], None]) -> None:
     """Refuse to overwrite by accident, record which files are live, and give the first warnings."""
     if not (task.options.overwrite or task.options.append):
         refuse_to_replace(output)
-    output.expect(output.live_paths())
+    try:
+        output.expect(output.live_paths())
+    except StaleError as error:
+        warn(f"{str(error).splitlines()[0]}, so the replaced dataset's shards are not deleted")
     output.claim_scratch()
     for warning in task.warnings:
         warn(warning)

@@ -13,7 +13,6 @@ from typing import TypeVar
 from tarfold.convert.checkpoints import Checkpoints
 from tarfold.convert.job.steps import Host, scan_name
 from tarfold.convert.plan.shards import ShardPlan
-from tarfold.convert.scan.copying import MapFunction
 from tarfold.convert.scan.cores import Cores
 from tarfold.convert.scan.scanner import Scan
 from tarfold.convert.schema.infer import ScanOptions
@@ -21,10 +20,12 @@ from tarfold.convert.sources.protocol import ChangedError, Split
 from tarfold.convert.task import Task
 from tarfold.convert.write.output import Output
 from tarfold.convert.write.routes import Parcel, Route, deliver, read_route
+from tarfold.shards.copying import MapFunction
 from tarfold.shards.errors import DataError, StorageError, TarfoldError, UsageError
 from tarfold.shards.progress import Progress
 from tarfold.shards.storage.local import LocalStore, temporary_in
 from tarfold.shards.storage.places import Folder
+from tarfold.shards.storage.waiting import give_up_on
 
 _T = TypeVar("_T")
 
@@ -100,6 +101,7 @@ class OneMachine(Host):
             if self.cores.stopped.is_set():
                 return []
             self._running += 1
+        give_up_on(self.cores.stopped)
         try:
             return list(results)
         except Exception as error:
@@ -109,6 +111,7 @@ class OneMachine(Host):
                     self.cores.stopped.set()
             return []
         finally:
+            give_up_on()
             with self._changed:
                 self._running -= 1
                 self._changed.notify_all()

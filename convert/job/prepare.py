@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 from tarfold.convert.folds.labels import Known
 from tarfold.convert.options import Options, Trait, checked, declared
@@ -13,13 +13,14 @@ from tarfold.convert.sources.discover import as_paths, find_sources
 from tarfold.convert.sources.pcollection import PIPELINE
 from tarfold.convert.sources.protocol import Split
 from tarfold.convert.tables.join import named_for_roles
-from tarfold.convert.tables.read import read_table
 from tarfold.convert.task import Task, whole_name
-from tarfold.shards.errors import DataError, UsageError
+from tarfold.convert.write.live import LiveManifest
+from tarfold.shards.errors import DataError, StorageError, UsageError
 from tarfold.shards.format import MANIFEST, LabelKind
 from tarfold.shards.format.concat import missing_parts
 from tarfold.shards.format.manifest import Manifest, Source, is_dataset, read_manifest
 from tarfold.shards.storage.places import Path, as_place, open_store, resolved
+from tarfold.shards.tables.read import read_table
 
 
 def prepare(
@@ -33,7 +34,11 @@ def prepare(
 
     Without `src`, the records come from a pipeline.
     """
-    base = read_manifest(open_store(root)) if chosen.get("append") else None
+    base = None
+    if chosen.get("append") and not (base := LiveManifest(open_store(root)).read()):
+        raise StorageError(
+            f"no dataset here: {root} has no {MANIFEST} to append to", fix="leave out --append"
+        )
     found = _Found(verb, root, bool(chosen.get("skip_corrupt")))
     if src is not None:
         found.add(as_paths(chosen.get("train_only", ())), train_only=True)
@@ -47,7 +52,8 @@ def prepare(
         options = replace(options, keeps_folds=False)
 
     id_names = [options.table_id] if options.table_id else [options.id or "id", "id"]
-    tables = [read_table(as_place(path), list(dict.fromkeys(id_names))) for path in options.tables]
+    id_names = list(dict.fromkeys(id_names))
+    tables = [read_table(as_place(one), id_names, options.table_encoding) for one in options.tables]
     return Task(
         options=options,
         splits=splits,
@@ -112,10 +118,10 @@ def _label_kinds(asked: Mapping[Any, Any], options: Options) -> dict[str, LabelK
     kinds = {name: kind for name, kind in options.label_kinds.items() if name in options.labels}
     for name, kind in asked.items():
         name = options.labels[0] if name is None and options.labels else name
-        if name not in options.labels or kind not in get_args(LabelKind):
+        if name not in options.labels:
             raise UsageError(
                 f"cannot make {name or 'no label'!r} a label of the kind {kind!r}",
-                fix="--label NAME, with --label-kind class, multi or continuous",
+                fix="--label NAME, beside --label-kind",
             )
         kinds[name] = kind
     return kinds

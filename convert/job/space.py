@@ -1,4 +1,4 @@
-"""Saying before the long part starts that the disk will not do."""
+"""Estimating the room that a conversion needs, before its long part starts."""
 
 import os
 import shutil
@@ -8,9 +8,9 @@ from contextlib import suppress
 import numpy as np
 
 from tarfold.convert.plan.shards import ShardPlan, stored_sizes
-from tarfold.convert.scan.scanner import merge_scans, scan_file
+from tarfold.convert.scan.scanner import Scan, merge_scans, scan_file
 from tarfold.convert.schema.infer import ScanOptions, infer_schema
-from tarfold.convert.sources.protocol import Framed
+from tarfold.convert.sources.protocol import Framed, Split
 from tarfold.convert.task import Task
 from tarfold.convert.write.output import Output
 from tarfold.shards.arrays import ceil_div
@@ -59,6 +59,23 @@ def check_room_for(
             raise _too_small(task, folder, need, _free(folder))
 
 
+def estimate_records(task: Task) -> int:
+    """Estimate how many records the plan will hold, from the sources' size."""
+    count = sum(split.shard.samples for split in task.splits if split.shard)
+    count += task.base.samples if task.base else 0
+    if files := [split for split in task.splits if not split.shard]:
+        with suppress(DataError):  # the scan will say what is wrong
+            scans = _sample(files, task.source_options)
+            share = sum(scan.bytes_read for scan in scans) / sum(file.size for file in files)
+            count += int(sum(scan.records for scan in scans) / share)
+    return count
+
+
+def _sample(files: Sequence[Split], options: ScanOptions) -> list[Scan]:
+    chosen = files[:: ceil_div(len(files), _SAMPLED_FILES)]
+    return [scan_file(file, options, limit=_SAMPLED_RECORDS) for file in chosen]
+
+
 def _needs(
     task: Task, output: Output, spill: float, shards: float, writers: int
 ) -> dict[str, float]:
@@ -82,8 +99,7 @@ def _growth(task: Task) -> tuple[float, float]:
         # Small samples are mostly headers, which no spill has.
         return 0.2, 0.9 if is_kept_whole else 0
     with suppress(DataError):  # the scan will say what is wrong
-        sampled = files[:: ceil_div(len(files), _SAMPLED_FILES)]
-        scans = [scan_file(file, options, limit=_SAMPLED_RECORDS) for file in sampled]
+        scans = _sample(files, options)
         sizes = np.concatenate([scan.rows["size"] for scan in scans]).astype(np.int64)
         stats, _ = merge_scans(scans)
         kept = {key: one for key, one in stats.items() if not options.skips(key[0])}

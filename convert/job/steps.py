@@ -20,7 +20,6 @@ from tarfold.convert.checkpoints import Checkpoints
 from tarfold.convert.job.space import check_room_for
 from tarfold.convert.plan.planner import make_plan
 from tarfold.convert.plan.shards import Layout, ShardPlan
-from tarfold.convert.scan.copying import MapFunction
 from tarfold.convert.scan.cores import Cores
 from tarfold.convert.scan.mapping import Mapper, UserMap
 from tarfold.convert.scan.pieces import scan_split
@@ -33,11 +32,14 @@ from tarfold.convert.write.output import Output, Receipt
 from tarfold.convert.write.routes import Parcel, Route, make_routes
 from tarfold.convert.write.writer import write_shard
 from tarfold.shards.arrays import edges_of
+from tarfold.shards.copying import MapFunction
 from tarfold.shards.errors import DataError
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.manifest import digest
 from tarfold.shards.storage.local import temporary_in
 from tarfold.shards.storage.places import resolved
+from tarfold.shards.storage.remote.bucket import RemoteStore
+from tarfold.shards.storage.waiting import request_pool
 
 _T = TypeVar("_T")
 
@@ -217,6 +219,8 @@ def write(host: Host, saved: SavedPlan, parcels: Iterable[Parcel]) -> Receipt:
 def commit(host: Host, receipts: Iterable[Receipt]) -> None:
     """Write the manifest, once the receipts account for every planned sample."""
     outline = host.outline
+    with request_pool(RemoteStore.concurrency) as pool:
+        list(pool.map(Split.require_unwritten, host.task.splits))
     host.output.commit(outline.layout.manifest, outline.planned, receipts, host.task.identity)
 
 

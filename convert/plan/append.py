@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tarfold.convert.folds.keys import Keys, Words
 from tarfold.convert.schema.infer import Schema
@@ -13,9 +15,11 @@ from tarfold.shards.errors import DataError
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.index import read_index_table
 from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.hashing import scramble
 from tarfold.shards.storage.places import open_store
 
 _HASHES = ("content_hash", "id_hash", "group_hash", "record_hash")
+_PLACES = ("record", "record_offset")
 
 
 @dataclass(frozen=True)
@@ -26,14 +30,33 @@ class Base:
     keys: Keys
     record_hashes: Words
     folds: Ints
+    #: A hash of each sample's content, id, and place in its first source.
+    traces: Words
 
     @classmethod
     def read(cls, root: str, manifest: Manifest) -> "Base":
         store, shards = open_store(root), manifest.shards
-        table = pa.concat_tables(read_index_table(store, manifest, one, _HASHES) for one in shards)
+        table = pa.concat_tables(
+            read_index_table(store, manifest, one, _HASHES + _PLACES) for one in shards
+        )
         content, ids, groups, records = (table[name].to_numpy() for name in _HASHES)
         folds = np.repeat([shard.fold for shard in shards], [shard.samples for shard in shards])
-        return cls(manifest, Keys(content, ids, groups), records, folds)
+        keys, places = Keys(content, ids, groups), (table[name].to_numpy() for name in _PLACES)
+        return cls(manifest, keys, records, folds, _traces(keys, *places))
+
+    def count_held(self, rows: NDArray[Any], keys: Keys) -> int:
+        """Count the scanned records that the dataset has already."""
+        is_held = np.isin(rows["hash"], self.record_hashes)
+        is_held |= np.isin(rows["first_hash"], self.record_hashes)
+        # The first release's reshard kept no hash of the records that its samples were made from.
+        if any(command.startswith("tarfold reshard") for command in self.manifest.commands):
+            traces = _traces(keys, rows["record"], rows["offset"])
+            is_held |= np.isin(traces, self.traces) & (keys.content != 0)
+        return int(is_held.sum())
+
+
+def _traces(keys: Keys, records: Ints, offsets: Ints) -> Words:
+    return keys.content ^ scramble(0, keys.id) ^ scramble(1, records) ^ scramble(2, offsets)
 
 
 def merge_features(older: Sequence[Feature], schema: Schema) -> tuple[Feature, ...]:
@@ -62,7 +85,11 @@ def merge_features(older: Sequence[Feature], schema: Schema) -> tuple[Feature, .
 def _fits(old: Feature, new: Feature, schema: Schema) -> bool:
     if old.content != new.content or (old.steps is None) != (new.steps is None):
         return False
-    if (old.single and not new.single) or len(old.shape) != len(new.shape):
+    if old.single and not new.single:
+        return False
+    if old.content == "encoded":
+        return True
+    if len(old.shape) != len(new.shape):
         return False
     is_narrower = np.can_cast(new.dtype or "u1", old.dtype or "u1")
     if old.content in ("image", "audio"):

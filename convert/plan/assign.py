@@ -12,10 +12,10 @@ from tarfold.convert.folds.keys import Keys, Words, linked_sets
 from tarfold.convert.folds.labels import Labels
 from tarfold.convert.options import DEFAULT_FOLDS, Options
 from tarfold.convert.plan.append import Base
-from tarfold.convert.records.columns import as_text
 from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError, some
 from tarfold.shards.format import MAX_FOLDS, TRAIN_ONLY, UNLABELLED
+from tarfold.shards.tables.values import as_text
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """All scans as one set of records, joined with the user's tables, and the values of its roles."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,15 +11,26 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tarfold.convert.folds.labels import Known, Labels, find_labels
-from tarfold.convert.records.columns import as_text, composed, firsts, join_columns, wrap
-from tarfold.convert.scan.scanner import Scan, merge_scans
+from tarfold.convert.records.columns import (
+    MAX_KEPT_BYTES,
+    MAX_KEPT_ITEMS,
+    column_of,
+    firsts,
+    join_columns,
+    wrap,
+)
+from tarfold.convert.records.python import to_value
+from tarfold.convert.records.record import NUMBER_TYPES, Value
+from tarfold.convert.scan.scanner import Scan, check_feature_count, merge_scans
 from tarfold.convert.schema.infer import ScanOptions, Schema, infer_schema
 from tarfold.convert.schema.suggest import is_one_value, is_short_list
-from tarfold.convert.tables.join import Columns, join_table
+from tarfold.convert.tables.join import Columns, join_tables
 from tarfold.convert.task import Task
 from tarfold.shards.errors import DataError
 from tarfold.shards.format import TRAIN_ONLY
-from tarfold.shards.format.media import NUMBER_SUFFIXES, member_format
+from tarfold.shards.format.media import BINARY_SUFFIXES, NUMBER_SUFFIXES, member_format
+from tarfold.shards.format.members import npy_numbers, unzipped
+from tarfold.shards.tables.values import as_text, composed
 
 
 @dataclass(frozen=True)
@@ -73,12 +85,16 @@ class Gathered:
     def _column(self, name: str, flag: str) -> pa.Array:
         feature, stats = self.schema.require(name, flag, self.task.where), self.schema.stats[name]
         if not (is_short_list if flag == "--label" else is_one_value)(feature, stats):
-            how_many = (
-                "a few numbers or short texts" if flag == "--label" else "one number or short text"
+            many = (
+                f"up to {MAX_KEPT_ITEMS:,} numbers or texts"
+                if flag == "--label"
+                else "one number or text"
             )
+            longest = f", of up to {stats.item_size[1]:,} bytes" if stats.item_size else ""
             raise DataError(
-                f"{flag} takes a feature with {how_many} per record",
-                found=self.schema.describe(feature),
+                f"{flag} takes a feature with {many} per record, and the limit for a text is "
+                f"{MAX_KEPT_BYTES:,} bytes",
+                found=self.schema.describe(feature) + longest,
                 fix=f"another feature, or no {flag}",
             )
         return self.columns.values[name]
@@ -91,12 +107,16 @@ def gather(scans: Sequence[Scan], task: Task) -> Gathered:
     files = np.repeat(np.arange(len(scans), dtype=np.int32), [scan.records for scan in scans])
     stats, count = merge_scans(scans)
     values = {name: join_columns([scan.kept[name] for scan in scans]) for name in options.keep}
+    for name, column in values.items():
+        if (one := stats.get((name, False))) and one.type in NUMBER_TYPES:
+            values[name] = column.cast(pa.large_list(pa.from_numpy_dtype(NUMBER_TYPES[one.type])))
     if task.datasets:
         order = np.lexsort((rows["record"], rows["origin"]))
         rows, files = rows[order], files[order]
         values = {name: column.take(order) for name, column in values.items()}
     for name in options.roles:
-        if (one := stats.get((name, False))) and one.type == "member":
+        one = stats.get((name, False))
+        if one and one.type == "member" and (one.item_size or (0, 0))[1] <= MAX_KEPT_BYTES:
             values[name] = _member_values(name, values[name])
 
     columns, warnings = Columns(values, stats, {}), [w for scan in scans for w in scan.warnings]
@@ -112,10 +132,11 @@ def gather(scans: Sequence[Scan], task: Task) -> Gathered:
         unjoined = Gathered(task, rows, files, columns, infer(named=False), [])
         ids = unjoined.values(task.options.id, "--id")
         ids = _places(task, rows) if ids is None else as_text(ids)
-        texts = [name for name, kind in task.options.label_kinds.items() if kind == "multi"]
-        texts += task.options.labels[:1] if task.known.kind == "multi" else ()
-        for table in task.tables:
-            join_table(columns, table, ids, rows["fold"] != TRAIN_ONLY, options, texts, warnings)
+        kinds = {name: task.options.label_kinds.get(name) for name in task.options.labels}
+        if task.known.kind and task.options.labels:
+            kinds[task.options.labels[0]] = task.known.kind
+        join_tables(columns, task.tables, ids, rows["fold"] != TRAIN_ONLY, options, kinds, warnings)
+        check_feature_count(len(columns.stats), "the records and tables have")
     schema = infer(named=True)
     return Gathered(task, rows, files, columns, schema, [*warnings, *schema.warnings])
 
@@ -128,11 +149,34 @@ def _places(task: Task, rows: NDArray[Any]) -> pa.Array:
 
 
 def _member_values(name: str, column: pa.Array) -> pa.Array:
-    """Read a tar's small files as values: without their line breaks, and .cls as a number."""
-    texts = pc.utf8_trim_whitespace(as_text(firsts(column)))
-    try:
-        if member_format(name) in NUMBER_SUFFIXES:
+    """Read a tar's small files as values: .npy and .cls as numbers, text without its line break."""
+    files, kind = firsts(column), member_format(name)
+    if name.endswith(".gz") or kind == "npy":
+        try:
+            contents = [data and unzipped(name, data, MAX_KEPT_BYTES) for data in files.to_pylist()]
+            if kind == "npy":
+                return column_of([None if data is None else _numbers(data) for data in contents])
+        except ValueError as error:
+            raise _no_role(name, f"cannot all be read: {error}") from None
+        files = pa.array(contents, pa.large_binary())
+    if kind in BINARY_SUFFIXES:
+        raise _no_role(name, "are no text or .npy files")
+    texts = pc.utf8_trim_whitespace(as_text(files))
+    with suppress(pa.ArrowInvalid):
+        if kind in NUMBER_SUFFIXES:
             return wrap(texts.cast(pa.int64()))
-    except pa.ArrowInvalid:
-        pass
     return wrap(texts.cast(pa.large_binary()))
+
+
+def _numbers(data: bytes) -> Value:
+    array = npy_numbers(data)
+    if array is None or array.dtype.kind == "c" or array.squeeze().ndim > 1:
+        raise ValueError("one is no number, and no list of them")
+    return to_value("", array.ravel().tolist(), floats="double")
+
+
+def _no_role(name: str, why: str) -> DataError:
+    return DataError(
+        f"the members {name!r} cannot be a label, id or group, since they {why}",
+        fix="a map that returns the value under another name, or a --table",
+    )

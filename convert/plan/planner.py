@@ -14,6 +14,7 @@ from tarfold.convert.folds.keys import Keys, find_barred, find_leaks, hashes
 from tarfold.convert.folds.labels import Labels
 from tarfold.convert.plan.append import Base, merge_features
 from tarfold.convert.plan.assign import assign_folds
+from tarfold.convert.plan.gaps import gap_warnings
 from tarfold.convert.plan.gather import Gathered, gather
 from tarfold.convert.plan.shards import Layout, Plan, ShardPlan, cut_shards, stored_sizes
 from tarfold.convert.scan.reread import DataFile
@@ -28,7 +29,7 @@ from tarfold.shards.sizes import size_text
 
 MAX_RECORDS = 100_000_000
 #: The most that the planner was seen to need, with groups and multi-labels, and the least.
-_BYTES_PER_RECORD, _LEAST_BYTES_PER_RECORD = 700, 400
+BYTES_PER_RECORD, _LEAST_BYTES_PER_RECORD = 700, 400
 
 
 def require_plannable(records: int) -> None:
@@ -40,7 +41,7 @@ def require_plannable(records: int) -> None:
     if records > 100_000 and records * _LEAST_BYTES_PER_RECORD > (free := available_memory()):
         raise DataError(
             f"planning {records:,} records takes up to "
-            f"{size_text(records * _BYTES_PER_RECORD)} of memory",
+            f"{size_text(records * BYTES_PER_RECORD)} of memory",
             found=f"{size_text(free)} free",
             fix=f"a larger machine, or {fix}",
         )
@@ -52,13 +53,13 @@ def make_plan(scans: Sequence[Scan], task: Task) -> Plan:
     options, records = task.options, gather(scans, task)
     rows, count = records.rows, len(records.rows)
     base = Base.read(task.root, task.base) if task.base else None
-    if base and np.isin(rows["hash"], base.record_hashes).all():
-        raise DataError(
-            f"{task.root} already has all the records of {task.where}", fix="other sources"
-        )
     labels = records.labels()
     ids, groups = records.values(options.id, "--id"), records.values(options.group, "--group")
     keys = Keys(rows["content"], hashes(ids, count), hashes(groups, count))
+    if (repeats := base.count_held(rows, keys) if base else 0) == count:
+        raise DataError(
+            f"{task.root} already has all the records of {task.where}", fix="other sources"
+        )
     identity = np.where(keys.id != 0, keys.id, np.arange(count, dtype=np.uint64))
     given = records.values(options.fold_from, "--fold-from")
     folds = assign_folds(labels, keys, identity, rows["fold"], given, options, base)
@@ -101,6 +102,9 @@ def make_plan(scans: Sequence[Scan], task: Task) -> Plan:
 
     warnings = [*records.warnings, *records.misspellings(), *folds.warnings]
     warnings += _barred_warning(barred, edges)
+    warnings += gap_warnings(draft.features, draft.records)
+    if repeats:
+        warnings.append(f"{repeats:,} of the {count:,} new records are in {task.root} already")
     for leak in leaks:
         example = " and ".join(map(sample_name, leak.examples[0][:2]))
         can_join = leak.crossing_sets and leak.kind != "group" and not options.fold_from
@@ -163,6 +167,8 @@ def _plan_hash(draft: Manifest, shards: Sequence[ShardPlan]) -> str:
     for shard in shards:
         for name in ("hash", "content", "origin", "record", "offset"):
             hasher.update(shard.rows[name].tobytes())
+        first = shard.rows["first_hash"]
+        hasher.update(first[first != shard.rows["hash"]].tobytes())
         for column in (*shard.columns.columns, *shard.added.columns):
             hasher.update(_canonical_bytes(column.combine_chunks()))
     return hasher.hexdigest()

@@ -1,15 +1,14 @@
 """Columns: a feature's values in every record, as an Arrow array of lists. Null is absent."""
 
-import unicodedata
 from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tarfold.convert.records.record import NUMBER_TYPES, Value, is_present
 from tarfold.shards.arrays import Ints, edges_of
+from tarfold.shards.tables.values import is_valid
 
 # Longer values are cut, and then refused as labels or ids. Without these limits, `--label image`
 # would keep the whole source in memory.
@@ -18,7 +17,7 @@ MAX_KEPT_ITEMS = 8192
 
 
 def column_of(values: Sequence[Value | None]) -> pa.Array:
-    """Make a column from each record's value. They have one type, or none."""
+    """Make a column from each record's value. They have one type, or are all numbers."""
     found = [value if value and is_present(value) else None for value in values]
     kind = next((value.type for value in found if value and value.type), None)
     parts = [value.items[:MAX_KEPT_ITEMS] if value and kind != "array" else () for value in found]
@@ -43,8 +42,12 @@ def wrap(values: pa.Array) -> pa.Array:
 
 def join_columns(parts: Sequence[pa.Array]) -> pa.Array:
     """Join columns. A part in which the feature never has a type takes the others'."""
-    typed = (part.type for part in parts if not pa.types.is_null(part.type.value_type))
-    kind = next(typed, pa.large_list(pa.null()))
+    typed = {part.type for part in parts if not pa.types.is_null(part.type.value_type)}
+    kind = (
+        pa.large_list(pa.float64())
+        if len(typed) > 1
+        else next(iter(typed), pa.large_list(pa.null()))
+    )
     return pa.concat_arrays([pa.array([], kind), *(part.cast(kind) for part in parts)])
 
 
@@ -54,29 +57,7 @@ def lengths(column: pa.Array) -> Ints:
     return result
 
 
-def is_valid(array: pa.Array) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
-    """Say for each entry whether it is there."""
-    return np.asarray(array.is_valid())
-
-
 def firsts(column: pa.Array) -> pa.Array:
     """Return each record's first value, or null."""
     counts = lengths(column)
     return column.flatten().take(pa.array(edges_of(counts)[:-1], mask=counts == 0))
-
-
-def as_text(values: pa.Array) -> pa.Array:
-    """Spell values as text, so that 17 and "17" agree. Bytes that are no UTF-8 are escaped."""
-    try:
-        return values.cast(pa.large_string())
-    except pa.ArrowInvalid:
-        texts = [data and data.decode("utf-8", "backslashreplace") for data in values.to_pylist()]
-        return pa.array(texts, pa.large_string())
-
-
-def composed(texts: pa.Array) -> pa.Array:
-    """Give each accent and width one spelling."""
-    if pc.all(pc.string_is_ascii(texts)).as_py():
-        return texts
-    forms = [text and unicodedata.normalize("NFKC", text) for text in texts.to_pylist()]
-    return pa.array(forms, texts.type)

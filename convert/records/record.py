@@ -92,6 +92,8 @@ class Parsed(NamedTuple):
     #: The number of its file among the manifest's sources.
     origin: int
     fold: int = NO_FOLD
+    #: For a dataset's sample: the hash of the record that it was made from.
+    first_hash: int | None = None
 
 
 def dump(record: Record) -> bytes:

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from tarfold.convert.records.python import to_record
 from tarfold.convert.records.record import BadValueError, Parsed, Place, dump
-from tarfold.convert.scan.copying import MapFunction, pickle_function, state_of
 from tarfold.convert.scan.cores import Cores
 from tarfold.convert.scan.reread import DataFile, pull_records
 from tarfold.convert.scan.scanner import Scan, join_pieces, start_spill, sum_up
@@ -22,6 +21,7 @@ from tarfold.convert.schema.infer import ScanOptions
 from tarfold.convert.schema.interpret import Interpreter
 from tarfold.convert.sources.protocol import Split
 from tarfold.shards.arrays import cut_runs
+from tarfold.shards.copying import MapFunction, pickle_function, state_of
 from tarfold.shards.format.features import Feature
 
 #: The scan of a run of results, and their bytes.

@@ -18,22 +18,20 @@ from tarfold.convert.records.record import FeatureId, Parsed, Place, Value
 from tarfold.convert.scan.content import content_hash
 from tarfold.convert.schema.infer import ScanOptions, Schema, infer_schema
 from tarfold.convert.schema.statistics import DECODED_PER_FILE, FeatureStats
-from tarfold.convert.sources.protocol import Framed, Reading, Split
-from tarfold.convert.sources.webdataset import KEY
+from tarfold.convert.sources.protocol import Framed, Reading, ScatteredError, Split
+from tarfold.convert.sources.tars.reader import KEY
 from tarfold.shards.arrays import edges_of, in_runs
 from tarfold.shards.errors import DataError, os_errors, some
-from tarfold.shards.format import TRAIN_ONLY
+from tarfold.shards.format import MAX_FEATURES, TRAIN_ONLY
 from tarfold.shards.format.manifest import Loss
 
-MAX_FEATURES = 20_000
-
-#: A record's row. `origin`, `record` and `offset` say where it first came from; `data`, `size` and
-#: `hash` where its bytes are read again, and what they must be.
+#: A record's row. `origin`, `record`, `offset` and `first_hash` say what it first was; `data`,
+#: `size` and `hash` where its bytes are read again, and what they must be.
 ROW = np.dtype(
     [
         *(("origin", "i4"), ("record", "i8"), ("offset", "i8")),
         *(("data", "i8"), ("size", "u4"), ("hash", "u8")),
-        *(("content", "u8"), ("fold", "i2")),
+        *(("first_hash", "u8"), ("content", "u8"), ("fold", "i2")),
     ]
 )
 _RUN_RECORDS = 1024
@@ -64,8 +62,10 @@ class Scan:
     @property
     def bytes_read(self) -> float:
         """How much of the file, as it is stored, the scanned records take."""
-        if self.complete or not isinstance(self.split.format, Framed):
+        if self.complete:
             return self.split.size
+        if not isinstance(self.split.format, Framed):
+            return min(float(self.rows["size"].sum()), self.split.size)
         return self.split.format.bytes_read(self.split, self.rows["size"])
 
     def finished(self, reading: Reading, spill: str | None) -> "Scan":
@@ -95,7 +95,12 @@ def scan_file(
         reported = reading.done
 
     records = split.format.read(split, reading)
-    scan = sum_up(split, islice(records, limit), options, spill, report)
+    try:
+        scan = sum_up(split, islice(records, limit), options, spill, report)
+    except ScatteredError:
+        advance(-reported)
+        split = replace(split, is_scattered=True)
+        return scan_file(split, options, spill=spill, limit=limit, advance=advance)
     if complete := _is_exhausted(records):
         advance(split.size - reported)
     return replace(scan.finished(reading, spill), complete=complete)
@@ -109,16 +114,17 @@ def sum_up(
     after_run: Callable[[], None] = lambda: None,
 ) -> Scan:
     """Scan any records of a split, a run at a time."""
-    sums = _Sums(options)
+    sums = _Sums(options, options.is_from_python or not isinstance(split.format, Framed))
     rows, spilled = [np.empty(0, ROW)], 0
     header = split.format.header if isinstance(split.format, Framed) and not spill else None
     copy = start_spill(spill)
     for run in in_runs(records, attrgetter("data"), _RUN_RECORDS, _RUN_BYTES):
         sums.add(run)
         fields = []
-        for (_, number, offset), record, data, origin, fold in run:
+        for (_, number, offset), record, data, origin, fold, first_hash in run:
             where = spilled if header is None else offset + header, len(data)
-            hashes = xxhash.xxh3_64_intdigest(data), content_hash(record, sums.no_content)
+            own = xxhash.xxh3_64_intdigest(data)
+            hashes = own, first_hash or own, content_hash(record, sums.no_content)
             fold = TRAIN_ONLY if split.train_only else fold
             fields.append((origin, number, offset, *where, *hashes, fold))
             spilled += len(data)
@@ -149,7 +155,7 @@ def merge_scans(scans: Iterable[Scan]) -> tuple[dict[FeatureId, FeatureStats], i
         records += scan.records
         for key, one in scan.stats.items():
             merged.setdefault(key, FeatureStats(one.name, one.spec, one.tally_limit)).merge(one)
-        _check_feature_count(len(merged), "the sources have")
+        check_feature_count(len(merged), "the sources have")
     return dict(sorted(merged.items())), records
 
 
@@ -161,7 +167,7 @@ def schema_of(scans: Iterable[Scan], splits: Sequence[Split], options: ScanOptio
 def _is_exhausted(records: Iterator[Parsed]) -> bool:
     try:
         return next(records, None) is None
-    except DataError:  # in a record past the limit, which nobody asked for
+    except (DataError, ScatteredError):  # in a record past the limit, which nobody asked for
         return False
 
 
@@ -177,7 +183,8 @@ def start_spill(path: str | None) -> Callable[[Iterable[bytes]], None]:
     return partial(write, "ab")
 
 
-def _check_feature_count(count: int, who: str) -> None:
+def check_feature_count(count: int, who: str) -> None:
+    """Refuse too many features. `who` has them, as in "the sources have"."""
     if count > MAX_FEATURES:
         raise DataError(
             f"{who} at least {count:,} different features, past the limit of {MAX_FEATURES:,}",
@@ -188,12 +195,12 @@ def _check_feature_count(count: int, who: str) -> None:
 class _Sums:
     """One file's statistics and kept values, while it is being read."""
 
-    def __init__(self, options: ScanOptions) -> None:
+    def __init__(self, options: ScanOptions, mixes_numbers: bool) -> None:
         self.stats: dict[FeatureId, FeatureStats] = {}
         self.kept: dict[str, list[pa.Array]] = {name: [] for name in options.keep}
         #: The features that are no part of a record's content.
         self.no_content = {KEY, *options.roles}
-        self._options = options
+        self._options, self._mixes = options, mixes_numbers
 
     def add(self, run: list[Parsed]) -> None:
         values: dict[FeatureId, list[Value]] = defaultdict(list)
@@ -202,12 +209,12 @@ class _Sums:
             for key, value in parsed.record.items():
                 values[key].append(value)
                 places[key].append(parsed.place)
-        _check_feature_count(len(values.keys() | self.stats.keys()), f"{run[0].place.file} has")
+        check_feature_count(len(values.keys() | self.stats.keys()), f"{run[0].place.file} has")
         for key in sorted(values):
             name = key[0]
             if key not in self.stats:
                 spec = self._options.spec(name)
-                self.stats[key] = FeatureStats(name, spec, self._options.tally_limit)
+                self.stats[key] = FeatureStats(name, spec, self._options.tally_limit, self._mixes)
             if self._options.skips(name):
                 self.no_content.add(name)
             else:

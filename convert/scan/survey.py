@@ -1,7 +1,6 @@
 """What `tarfold inspect` finds out about TFRecords."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -25,6 +24,7 @@ from tarfold.shards.arrays import ceil_div
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.manifest import Loss
 from tarfold.shards.progress import Progress
+from tarfold.shards.storage.waiting import request_pool
 
 _TALLY_LIMIT = 25_000
 _SAMPLED_FILES = 16
@@ -78,7 +78,7 @@ def survey(
         return scan
 
     cores = Cores(progress, () if limit else files, __name__)
-    with ThreadPoolExecutor(cores.threads) as pool, closing(cores):
+    with request_pool(cores.threads) as pool, closing(cores):
         schema = schema_of(map(noted, pool.map(scan, files)), files, options)
     sizes, are_complete, losses = zip(*reads, strict=True)
     is_complete = all(are_complete) and len(files) == len(sources.files)

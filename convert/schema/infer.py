@@ -39,6 +39,8 @@ class ScanOptions:
     keep: tuple[str, ...] = ()
     skip_corrupt: bool = False
     tally_limit: int = 256
+    #: Whether the records are the results of a `map`.
+    is_from_python: bool = False
     #: As in `Reading`.
     datasets: Mapping[str, Manifest] = field(default_factory=dict)
 

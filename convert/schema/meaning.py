@@ -1,6 +1,5 @@
 """What a feature's bytes mean, judged over all its records, unless `--feature` says."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -8,15 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tarfold.convert.records.record import NUMBER_TYPES
-from tarfold.convert.schema.probe import Kind
+from tarfold.convert.schema.names import is_named_like_a_mask, is_named_like_a_picture
+from tarfold.convert.schema.probe import MANY_COLOURS, Kind
 from tarfold.convert.schema.statistics import FeatureStats, ItemGroup
 from tarfold.shards.errors import DataError, feature_flag
 from tarfold.shards.format.features import Content, Span
 from tarfold.shards.format.media import ENCODED_SUFFIXES, TEXT_SUFFIXES, member_format
 
-_MASK_NAME = re.compile(
-    r"mask|seg|label|annot|class|instance|trimap|semantic|panoptic|(\b|_)gt(\b|_)"
-)
 #: A lossless one-channel image with no more values than this is taken for a map of classes.
 _MASK_VALUES = 32
 #: Raw arrays of small numbers are valid UTF-8 too, but made of control characters.
@@ -66,7 +63,7 @@ def find_meaning(stats: FeatureStats, siblings: Iterable[FeatureStats]) -> Meani
             raise _contradiction(stats, f"is not UTF-8 text in {stats.not_utf8_at}")
         return Meaning("text")
     content = _PROBED_AS[said] if said else _majority(stats)
-    if stats.type == "member" and content in (None, "tensor"):
+    if stats.type == "member" and content in (None, "tensor", "npy"):
         return _member(stats)
     if content is None:
         is_text = not stats.not_utf8_at and stats.control_bytes <= _TEXT_CONTROL_SHARE * stats.size
@@ -131,6 +128,10 @@ def _member(stats: FeatureStats) -> Meaning:
     suffix = member_format(stats.name)
     if suffix in TEXT_SUFFIXES and not stats.name.endswith(".gz"):
         return Meaning("bytes" if stats.not_utf8_at else "text")
+    arrays = _groups(stats, "npy")
+    if len({len(group.shape) for _, group in arrays}) == 1:
+        dtype = np.result_type(*{kind.dtype for kind, _ in arrays}).name
+        return Meaning("encoded", dtype, _shape(arrays), (suffix,))
     return Meaning("encoded", formats=(suffix,)) if suffix in ENCODED_SUFFIXES else Meaning("bytes")
 
 
@@ -191,6 +192,12 @@ def _image(stats: FeatureStats, groups: Groups, siblings: Iterable[FeatureStats]
             f"{stats.name!r} is taken for a label mask, and decodes to its palette's numbers; "
             f"{feature_flag(stats.name, 'image')} gives the colours"
         )
+    if turned := [group for kind, group in groups if kind.is_turned]:
+        warnings.append(
+            f"{sum(group.count for group in turned):,} images of {stats.name!r} have an EXIF "
+            f"orientation, the first in {turned[0].first}. They load as they are stored, not "
+            "turned as a viewer shows them; a map with PIL.ImageOps.exif_transpose turns them"
+        )
     dtype = np.result_type(*{kind.dtype for kind, _ in groups}).name
     shape = (height, width, (channels, channels))
     return Meaning("image", dtype, shape, _formats(groups), mask, warnings=tuple(warnings))
@@ -202,8 +209,10 @@ def _is_mask(
     """Guess whether images are masks by their name, values and company, since bytes cannot tell."""
     if any(kind.format == "jpeg" or kind.dtype.startswith("float") for kind, _ in groups):
         return False
-    if _MASK_NAME.search(stats.name.lower()):
-        return True
+    if is_named_like_a_mask(stats.name):
+        # "label_image" is a mask, and "class_image" may be a photograph.
+        is_colourful = not one_channel and max(stats.pixel_values, default=0) >= MANY_COLOURS
+        return not (is_colourful and is_named_like_a_picture(stats.name))
     beside_images = any(other is not stats and _groups(other, "image") for other in siblings)
     return one_channel and beside_images and max(stats.pixel_values, default=0) <= _MASK_VALUES
 

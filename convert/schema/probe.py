@@ -1,6 +1,8 @@
 """What one byte string is, told from its header."""
 
 import io
+import re
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,22 +12,31 @@ from tarfold.convert.records.record import BadValueError
 from tarfold.convert.sources.tfrecord.tensor import parse_tensor
 from tarfold.shards.errors import feature_flag
 from tarfold.shards.format import media
+from tarfold.shards.format.members import npy_header, unzipped
 
 
 class Kind(NamedTuple):
     """Holds what items must share, more or less, to go in one batch."""
 
-    #: "image", "frames" (an animation or a stack of pages), "audio" or "tensor".
+    #: "image", "frames" (an animation or a stack of pages), "audio", "tensor" or "npy".
     content: str
     format: str
     dtype: str
     palette: bool = False
     sample_rate: int = 0
+    #: Whether EXIF says that it is to be turned or mirrored.
+    is_turned: bool = False
 
 
 Probe = tuple[Kind, tuple[int, ...]]
 
 _GREY_DEPTHS = {"I;16": "uint16", "I;16B": "uint16", "I": "int32", "F": "float32"}
+#: Colours are counted up to here.
+MANY_COLOURS = 256
+#: EXIF's entry for the orientation, in either order of bytes: tag 274, one SHORT, and its value.
+_ORIENTATION = re.compile(
+    rb"\x12\x01\x03\0\x01\0\0\0([\x01-\x08])|\x01\x12\0\x03\0\0\0\x01\0([\x01-\x08])"
+)
 _JPEG = Kind("image", "jpeg", "uint8")
 
 
@@ -39,6 +50,8 @@ def probe(name: str, data: bytes) -> Probe | None:
         if encoding in media.AUDIO_FORMATS:
             return _audio(data, encoding)
         kind, shape = _image(data, encoding)
+        if _is_turned(data, encoding):
+            kind = kind._replace(is_turned=True)
     except Exception as error:  # each decoder has errors of its own for a header that is broken
         if type(error).__name__ == "DecompressionBombError":
             raise _too_large(name, "an image") from None
@@ -48,10 +61,21 @@ def probe(name: str, data: bytes) -> Probe | None:
     return (kind, shape) if min(shape) > 0 else None
 
 
+def probe_npy(name: str, data: bytes) -> Probe | None:
+    """Find the type and shape of a tar's .npy member."""
+    with suppress(ValueError):
+        if header := npy_header(unzipped(name, data)):
+            return Kind("npy", "npy", header.dtype.name), header.shape
+    return None
+
+
 def count_values(data: bytes, encoding: str) -> int | None:
-    """Count a one-channel image's different values. Returns None if it cannot be decoded."""
+    """Count an image's different values or colours. Returns None if it cannot be decoded."""
     try:
-        return len(np.unique(np.asarray(media.open_with_pillow(data, encoding))))
+        image = media.open_with_pillow(data, encoding)
+        if len(image.getbands()) > 1:
+            return len(image.getcolors(MANY_COLOURS) or range(MANY_COLOURS))
+        return len(np.unique(np.asarray(image)))
     except Exception:  # the loader reports it, by its sample
         return None
 
@@ -83,7 +107,22 @@ def _image(data: bytes, encoding: str) -> Probe:
     else:
         dtype, channels = "uint8", {"LA": 2, "RGBA": 4, "PA": 4}.get(image.mode, 3)
     kind = Kind("frames" if animated else "image", encoding, dtype, palette=image.mode == "P")
-    return kind, (image.height, image.width, channels)
+    width, height = media.stored_size(image)
+    return kind, (height, width, channels)
+
+
+def _is_turned(data: bytes, encoding: str) -> bool:
+    if encoding == "tiff":
+        with suppress(Exception):  # Pillow opens few of those with many bands
+            return media.orientation(media.open_with_pillow(data, encoding)) != 1
+        return False
+    # Opening each file with Pillow would take longer than all the rest of its scan.
+    if encoding == "webp":
+        start = data.rfind(b"EXIF")
+    else:
+        start = data.find(b"Exif\0\0" if encoding == "jpeg" else b"eXIf", 0, 2**14)
+    found = _ORIENTATION.search(data, start, start + 1024) if start >= 0 else None
+    return found is not None and (found[1] or found[2]) != b"\x01"
 
 
 def _plain_tiff(data: bytes) -> Probe | None:

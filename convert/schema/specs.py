@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tarfold.shards.arguments import by_name
 from tarfold.shards.errors import UsageError
 from tarfold.shards.format import MAX_AXES, MAX_VALUES
 
@@ -40,7 +41,7 @@ def parse_spec(name: str, text: str) -> Spec:
     if compact in WORDS:
         return Spec(compact)
     match = _ARRAY.fullmatch(compact)
-    if match and match[1] in DTYPES:
+    if match and match[1] in DTYPES and len(compact) < 200:
         axes = "-1" if match[2] is None else match[2]
         shape = tuple(int(axis) for axis in axes.split(",") if axis)
         size = abs(math.prod(shape))
@@ -55,4 +56,5 @@ def parse_spec(name: str, text: str) -> Spec:
 
 def parse_specs(features: Mapping[str, str] | None) -> dict[str, Spec]:
     """Read the specs of several features, and sort them by name."""
-    return {name: parse_spec(name, text) for name, text in sorted((features or {}).items())}
+    given = by_name("features", features, "{'wave': 'float64[3,4096]'}")
+    return {name: parse_spec(name, text) for name, text in sorted(given.items())}

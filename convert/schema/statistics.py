@@ -10,11 +10,13 @@ import numpy as np
 
 from tarfold.convert.records.record import NUMBER_TYPES, BadValueError, Place, Value, is_present
 from tarfold.convert.schema.interpret import as_arrays
-from tarfold.convert.schema.probe import Kind, Probe, count_values, probe
+from tarfold.convert.schema.names import is_named_like_a_mask
+from tarfold.convert.schema.probe import Kind, Probe, count_values, probe, probe_npy
 from tarfold.convert.schema.specs import Spec
 from tarfold.shards.errors import DataError, feature_flag
 from tarfold.shards.format import MAX_AXES
 from tarfold.shards.format.features import Span, widen
+from tarfold.shards.format.media import member_format
 
 #: Of one feature in one record, as arrays. A member's size must fit in 31 bits.
 MAX_FEATURE_BYTES = 2_000_000_000
@@ -51,6 +53,12 @@ class FeatureStats:
     spec: Spec | None
     #: How many different values to count before giving up.
     tally_limit: int
+    #: Whether whole numbers and floats may be one feature, as they are in Python and JSON.
+    mixes_numbers: bool = False
+    #: The largest size of a whole number.
+    largest_whole: int = 0
+    #: The types that the values have.
+    types: frozenset[str] = frozenset()
 
     type: str | None = None
     typed_at: Place | None = None
@@ -75,7 +83,7 @@ class FeatureStats:
     groups: dict[tuple[Kind, int] | None, ItemGroup] = field(default_factory=dict)
     not_utf8_at: Place | None = None
     control_bytes: int = 0
-    #: The number of different pixel values in the first few one-channel images.
+    #: The number of different pixel values in the first few images that may be masks.
     pixel_values: list[int] = field(default_factory=list)
 
     @property
@@ -86,8 +94,8 @@ class FeatureStats:
         """Take in this feature's values from a run of records."""
         present, at = [], []
         for value, place in zip(values, places, strict=True):
-            if value.type is not None and value.type != self.type:
-                self._set_type(value.type, place)
+            if value.type is not None and value.type not in self.types:
+                self._add_types(frozenset([value.type]), place)
             if is_present(value):
                 present.append(self._shaped(value, place) if self.spec else value)
                 at.append(place)
@@ -112,11 +120,16 @@ class FeatureStats:
                         raise BadValueError(limit, feature_flag(self.name, "skip")).at(place)
         elif typed := [value.items for value in present if value.type]:
             self._add_numbers(np.concatenate(typed))
+            if self.mixes_numbers and (wholes := [one for one in typed if one.dtype.kind == "i"]):
+                sizes = np.abs(np.concatenate(wholes), dtype=float)
+                self._hold_whole(int(sizes.max(initial=0)))
 
     def merge(self, other: "FeatureStats") -> None:
         """Take in a later file's sums."""
-        if other.type and other.typed_at and other.type != self.type:
-            self._set_type(other.type, other.typed_at)
+        self.mixes_numbers |= other.mixes_numbers
+        if other.typed_at:
+            self._add_types(other.types, other.typed_at)
+        self._hold_whole(other.largest_whole)
         self.present += other.present
         self.items += other.items
         self.size += other.size
@@ -135,14 +148,27 @@ class FeatureStats:
         for key, group in other.groups.items():
             self._join(key, ItemGroup(group.count, group.first, group.shape))
 
-    def _set_type(self, kind: str, place: Place) -> None:
-        if self.type is not None:
+    def _add_types(self, kinds: frozenset[str], place: Place) -> None:
+        self.types |= kinds
+        if len(self.types) > 1 and not (self.mixes_numbers and self.types <= NUMBER_TYPES.keys()):
             raise DataError(
                 f"the feature {self.name!r} is {self.type} in {self.typed_at}, "
-                f"but {kind} in {place}",
+                f"but {max(kinds)} in {place}",
                 fix=f"convert the files apart, or {feature_flag(self.name, 'skip')}",
             )
-        self.type, self.typed_at = kind, place
+        self.type, self.typed_at = min(self.types), self.typed_at or place  # the widest number
+        self._hold_whole(0)
+
+    def _hold_whole(self, size: int) -> None:
+        """Widen floats so that they hold the whole numbers among them exactly."""
+        self.largest_whole = max(self.largest_whole, size)
+        if len(self.types) > 1 and self.largest_whole > 2**24:
+            self.type = "double"
+        if len(self.types) > 1 and self.largest_whole >= 2**53:
+            raise DataError(
+                f"the feature {self.name!r} has floats, and whole numbers that no float can hold",
+                fix="give its values one type",
+            )
 
     def _shaped(self, value: Value, place: Place) -> Value:
         assert self.spec is not None
@@ -179,7 +205,12 @@ class FeatureStats:
         else:
             size = len(item)
             try:
-                found = None if meaning in ("bytes", "text") else probe(self.name, item)
+                if meaning in ("bytes", "text"):
+                    found = None
+                elif self.type == "member" and member_format(self.name) == "npy":
+                    found = probe_npy(self.name, item)
+                else:
+                    found = probe(self.name, item)
             except BadValueError as error:
                 raise error.at(place) from None
             self._note_text(item, place)
@@ -203,7 +234,8 @@ class FeatureStats:
             self.size += max(prod(shape) * np.dtype(kind.dtype).itemsize - size, 0)
         self._join((kind, len(shape)), ItemGroup(1, place, tuple((n, n) for n in shape)))
         one_channel = kind.content == "image" and (kind.palette or shape[2] == 1)
-        if one_channel and kind.format != "jpeg" and len(self.pixel_values) < DECODED_PER_FILE:
+        may_be_mask = one_channel or (kind.content == "image" and is_named_like_a_mask(self.name))
+        if may_be_mask and kind.format != "jpeg" and len(self.pixel_values) < DECODED_PER_FILE:
             self.pixel_values.append(count_values(item, kind.format) or 0)
 
     def _note_text(self, item: bytes, place: Place) -> None:

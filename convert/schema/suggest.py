@@ -1,7 +1,6 @@
 """Suggesting a label, an id, and a type and shape for raw bytes. Nothing acts on these unasked."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -11,6 +10,7 @@ import numpy as np
 
 from tarfold.convert.records.columns import MAX_KEPT_BYTES, MAX_KEPT_ITEMS
 from tarfold.convert.records.record import Record
+from tarfold.convert.schema.names import name_words
 from tarfold.convert.schema.specs import DTYPES, Spec
 from tarfold.convert.schema.statistics import FeatureStats
 from tarfold.shards.format import MAX_AXES
@@ -81,11 +81,6 @@ def suggest_id(features: Sequence[Feature], stats: Mapping[str, FeatureStats]) -
         and max(one.tally.values(), default=0) == 1
     ]
     return _best_named(unique, _ID_WORDS)
-
-
-def name_words(name: str) -> list[str]:
-    """Split a name into words, as "image/sourceId" into image, source and id."""
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)]
 
 
 def _best_named(names: Sequence[str], wanted: Sequence[str]) -> str | None:

@@ -18,7 +18,7 @@ from tarfold.convert.records.record import (
     dump,
 )
 from tarfold.convert.sources.protocol import Format, Reading, Split
-from tarfold.convert.sources.webdataset import add_json_fields
+from tarfold.convert.sources.tars.reader import add_json_fields
 from tarfold.shards.arrays import cut_runs
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.index import feature_column, read_checked, read_index
@@ -45,7 +45,9 @@ class Shards(Format):
             split.shard,
         )
         assert shard is not None
-        index = read_index(store, manifest, shard, ["source", "record", "record_offset"])
+        index = read_index(
+            store, manifest, shard, ["source", "record", "record_offset", "record_hash"]
+        )
         for run in cut_runs(np.diff(index.edge[index.first])):
             bounds = index.first[[run.start, run.stop]]
             start, reading.done = index.edge[bounds].tolist()
@@ -60,10 +62,11 @@ class Shards(Format):
                 for number, feature in enumerate(manifest.features):
                     if value := _value(feature, row.get(feature_column(feature)), members[number]):
                         record[feature.source_name, feature.steps is not None] = value
-                add_json_fields(record, reading.roles)
                 source = manifest.sources[row["source"]].name
                 place = Place(source, row["record"], row["record_offset"])
-                yield Parsed(place, record, dump(record), split.origin + row["source"], shard.fold)
+                add_json_fields(record, reading.roles, place)
+                origin = split.origin + row["source"]
+                yield Parsed(place, record, dump(record), origin, shard.fold, row["record_hash"])
 
 
 def _value(feature: Feature, listed: Any, members: list[memoryview]) -> Value | None:

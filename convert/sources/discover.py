@@ -4,7 +4,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,11 +11,13 @@ from tarfold.convert.sources.dataset import Shards
 from tarfold.convert.sources.listing import Listing
 from tarfold.convert.sources.pcollection import Buckets
 from tarfold.convert.sources.protocol import Format, Split
+from tarfold.convert.sources.tars.reader import Tars
 from tarfold.convert.sources.tfrecord.reader import TFRecords
-from tarfold.convert.sources.webdataset import Tars
-from tarfold.shards.errors import DataError, some
+from tarfold.shards.arguments import paths
+from tarfold.shards.errors import DataError, StorageError, some
 from tarfold.shards.storage.places import Path, as_place, is_remote, open_file, resolved
-from tarfold.shards.storage.store import Entry
+from tarfold.shards.storage.store import Entry, UnreachableError
+from tarfold.shards.storage.waiting import request_pool
 
 #: Each command tries its formats in this order, and the first explains a file that is of none.
 FORMATS: tuple[Format, ...] = (TFRecords(), Tars(), Shards(), Buckets())
@@ -68,7 +69,7 @@ def find_sources(
             candidates.append(entries[path])
         seen.add(resolved(path))
     found = []
-    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+    with request_pool(_READS_AT_ONCE) as pool:
         splits = pool.map(partial(_as_split, formats, keep_damaged), candidates)
         for entry, split in zip(candidates, splits, strict=True):
             if split:
@@ -91,11 +92,16 @@ def find_sources(
 def _as_split(formats: Sequence[Format], keep_damaged: bool, entry: Entry) -> Split | None:
     """Tell a file's format from its first bytes. Returns None for a file that is no data."""
     path, size, version = entry
-    for format in formats:
-        with open_file(path, entry) as file:
-            if compression := format.recognise(file, path):
-                return Split(path, path, size, compression, format, version)
-    if _COMPANION.fullmatch(os.path.basename(path)):
+    is_companion = _COMPANION.fullmatch(os.path.basename(path))
+    try:
+        for format in formats:
+            with open_file(path, entry) as file:
+                if compression := format.recognise(file, path):
+                    return Split(path, path, size, compression, format, version)
+    except StorageError as error:
+        if not is_companion or isinstance(error, UnreachableError):
+            raise
+    if is_companion:
         return None
     with open_file(path, entry) as file:
         compression = formats[0].judge_stranger(file, path, keep_damaged)
@@ -104,8 +110,7 @@ def _as_split(formats: Sequence[Format], keep_damaged: bool, entry: Entry) -> Sp
 
 def as_paths(patterns: Path | Sequence[Path]) -> list[str]:
     """Return one path or URL, or several, as a list."""
-    given = [patterns] if isinstance(patterns, str | os.PathLike) else patterns
-    return [as_place(pattern) for pattern in given]
+    return [as_place(pattern) for pattern in paths("a source", patterns)]
 
 
 def _absolute(path: str) -> str:
@@ -119,9 +124,9 @@ def _name(path: str, root: str) -> str:
     return os.fsencode(os.path.relpath(_absolute(path), root)).decode("utf-8", "backslashreplace")
 
 
-def _absent_parts(paths: Iterable[str]) -> Iterator[str]:
+def _absent_parts(files: Iterable[str]) -> Iterator[str]:
     sets: dict[tuple[str, int], set[int]] = defaultdict(set)
-    for path in paths:
+    for path in files:
         folder, name = os.path.split(path)
         if match := _PART.fullmatch(name):
             pattern = os.path.join(folder, f"{match[1]}*-of-{match[3]}{match[4] or ''}")

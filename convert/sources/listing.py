@@ -9,10 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
+from reprlib import repr as brief
 
 from braceexpand import braceexpand
 
-from tarfold.shards.errors import StorageError, os_errors
+from tarfold.shards.errors import StorageError, UsageError, os_errors
 from tarfold.shards.format import MANIFEST
 from tarfold.shards.format.manifest import is_dataset
 from tarfold.shards.storage.places import is_remote, open_store
@@ -26,7 +27,8 @@ _TOOL_FOLDER = re.compile(
     r"\.git|\.ipynb_checkpoints|__MACOSX|__pycache__|_temporary|\.tarfold-work.*|beam-temp-.*"
     r"|.*\.incomplete\w*"
 )
-_MOST_FILES = 10**7
+MAX_NAMES = 10**6
+_RANGE = re.compile(r"\{-?(\d+)\.\.-?(\d+)(?:\.\.-?(\d+))?\}")
 
 
 class Listing:
@@ -134,9 +136,20 @@ def _matches(pattern: Sequence[str], names: Sequence[str]) -> bool:
 def _braces(pattern: str) -> list[str]:
     """Expand shard-{000..011}.tar, as WebDataset's users write it."""
     try:
-        return list(islice(braceexpand(pattern, escape=False), _MOST_FILES))
+        # A range is spelt out in memory before the first name comes.
+        spans = (abs(int(b) - int(a)) // (int(c or 1) or 1) for a, b, c in _RANGE.findall(pattern))
+        if max(spans, default=0) < MAX_NAMES:
+            names = list(islice(braceexpand(pattern, escape=False), MAX_NAMES + 1))
+            if len(names) <= MAX_NAMES:
+                return names
     except ValueError:  # braces that do not pair
         return [pattern]
+    except RecursionError:
+        raise UsageError(f"the braces of {brief(pattern)} are nested past the limit") from None
+    raise UsageError(
+        f"{brief(pattern)} stands for more than the limit of {MAX_NAMES:,} names",
+        fix="the files' folder, or a glob",
+    )
 
 
 def _local_entry(path: str) -> Entry:

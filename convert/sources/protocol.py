@@ -1,7 +1,7 @@
 """What every format of source offers. A new one implements `Format`, and joins `FORMATS`."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, Protocol, runtime_checkable
 
@@ -11,7 +11,7 @@ from tarfold.convert.records.record import Parsed, Record
 from tarfold.shards.errors import DataError
 from tarfold.shards.format.manifest import Loss, Manifest, Shard
 from tarfold.shards.storage.places import is_remote, open_file, open_store
-from tarfold.shards.storage.store import Entry
+from tarfold.shards.storage.store import Entry, MissingFileError
 
 #: Records between two updates of `Reading.done`, since asking a file costs a system call.
 TOLD_EVERY = 16
@@ -38,6 +38,8 @@ class Split:
     #: For a shard of a tarfold dataset: that dataset's place, and the shard's entry in it.
     dataset: str = ""
     shard: Shard | None = None
+    #: Set once a reader has raised `ScatteredError`.
+    is_scattered: bool = False
 
     @property
     def needs_spill(self) -> bool:
@@ -53,6 +55,15 @@ class Split:
         is_checked = self.version and not is_remote(self.path)
         if is_checked and open_store(self.path).entry("").version != self.version:
             raise changed(self.path)
+
+    def require_unwritten(self) -> None:
+        """Refuse a file that was written to after its records were read. It may have gone."""
+        with suppress(MissingFileError):
+            if self.version and (now := open_store(self.path).entry("")).version != self.version:
+                # Of a local file's two times, a new owner or link changes the second alone.
+                times = {version.partition("-")[0] for version in (now.version, self.version)}
+                if now.size != self.size or len(times) > 1:
+                    raise changed(self.path)
 
 
 @dataclass
@@ -133,6 +144,10 @@ def changed(what: str) -> ChangedError:
         f"{what} changed while it was being converted",
         fix="convert again once nothing writes to the file",
     )
+
+
+class ScatteredError(Exception):
+    """Says that records which were yielded may lack parts, so the pass must begin again."""
 
 
 class StrayError(DataError):

@@ -1,16 +1,17 @@
 """A table's columns as numbers or text."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tarfold.convert.records.columns import as_lists, is_valid, lengths, wrap
-from tarfold.convert.tables.read import Table
+from tarfold.convert.records.columns import as_lists, lengths, wrap
 from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError, feature_flag
+from tarfold.shards.tables.read import Table
+from tarfold.shards.tables.values import is_valid
 
 _MISSING = {"na", "n/a", "nan", "null", "none", "nil", "#n/a", "<na>", "-", "?", "."}
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
@@ -20,6 +21,7 @@ _STRAY_SHARE = 0.1
 _ASCII_FORMS = {0xFEE0 + ord(char): char for char in "0123456789+-.,"} | {0x2212: "-"}
 _BOOLEANS = {"true": 1, "false": 0}
 _ZERO_FRACTION = re.compile(r"(?<=\d)\.0*$")
+_CLASS = re.compile(r"0|[1-9]\d*")
 _SPECIAL = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
 # Spaces that do not break, and apostrophes, only ever separate thousands.
 _THOUSANDS = re.compile(r"(?<=\d)[\u00a0\u202f\u2009'\u2019](?=\d{3}(\D|$))")
@@ -35,21 +37,36 @@ _NUMBERS = {".": _number(".", ","), ",": _number(",", ".")}
 
 
 def typed_columns(
-    table: Table, rows: Ints, as_text: Iterable[str], warnings: list[str]
+    table: Table, rows: Ints, as_text: Collection[str], roles: Collection[str], warnings: list[str]
 ) -> dict[str, pa.Array]:
-    """Give each column a type by these rows alone, and return it at those rows, as lists."""
+    """Give each column a type by these rows alone, and return it at those rows, as lists.
+
+    Of the `roles`, nobody has said whether they are quantities.
+    """
     if not table.separator:
         return {name: _from_parquet(table, name, rows) for name in table.columns}
     cells = {name: column.take(rows) for name, column in table.columns.items()}
     distinct = {name: pc.unique(column).drop_null() for name, column in cells.items()}
     texts = {name: [_tidy(text) for text in found.to_pylist()] for name, found in distinct.items()}
-    marks = {name: _decimal_marks(texts[name]) for name in cells if name not in set(as_text)}
+    marks = {name: _decimal_marks(texts[name]) for name in cells if name not in as_text}
     proven = {next(iter(found)) for found in marks.values() if len(found) == 1}
+    has_decimal_commas = table.separator == ";" or any(
+        marks[name] == {","} and not _may_be_lists(texts[name]) for name in marks
+    )
     columns, with_commas = {}, []
     for name, column in cells.items():
         if marks.get(name):
             mark = _choose_mark(table, name, texts[name], marks[name], proven, rows)
             if (numbers := _parse(texts[name], mark)) is not None:
+                twins = _twins(texts[name], numbers) if name in roles or mark == "," else ""
+                is_doubtful = name in roles and (twins or not has_decimal_commas)
+                if is_doubtful and mark == "," and _may_be_lists(texts[name]):
+                    raise _lists_or_decimals(table, name, texts[name])
+                if twins:
+                    warnings.append(
+                        f"in {name!r} of {table.path}, {twins} are read as one number; "
+                        f"{feature_flag(name, 'text')} keeps them apart"
+                    )
                 column = numbers.take(pc.index_in(column, distinct[name]))
                 if mark == "," and any("," in (text or "") for text in texts[name]):
                     with_commas.append(name)
@@ -58,10 +75,40 @@ def typed_columns(
         )
     if with_commas:
         names = ", ".join(with_commas)
-        warnings.append(f"in {table.path}, commas are read as decimal marks: {names}")
+        warnings.append(
+            f"in {table.path}, commas are read as decimal marks: {names}; "
+            "for lists of labels, give --label-kind multi"
+        )
     for name in marks:
         warnings += _oddities(table, name, rows, distinct[name], texts[name], bool(marks[name]))
     return columns
+
+
+def _may_be_lists(texts: list[str | None]) -> bool:
+    """Say whether cells such as 1,2 could each be a set of classes, as 1,05 and 3,3 could not."""
+    lists = [text.split(",") for text in texts if text]
+    return any(len(parts) > 1 for parts in lists) and all(
+        len(set(parts)) == len(parts) and all(map(_CLASS.fullmatch, parts)) for parts in lists
+    )
+
+
+def _twins(texts: list[str | None], numbers: pa.Array) -> str:
+    """Name two fractions that differ only in the zeros at their ends, if there are any."""
+    spellings: dict[float, str] = {}
+    for text, number in zip(texts, numbers.to_pylist(), strict=True):
+        if text and number % 1 and (other := spellings.setdefault(number, text)) != text:
+            return f"{other!r} and {text!r}"
+    return ""
+
+
+def _lists_or_decimals(table: Table, name: str, texts: list[str | None]) -> DataError:
+    example = next(text for text in texts if text and "," in text)
+    return DataError(
+        f"{name!r} of {table.path} has cells such as {example!r}, which may be a list of labels or "
+        "a number with a decimal comma",
+        fix=f"for a label, --label-kind multi or continuous; else {feature_flag(name, 'text')}, or "
+        "save the numbers with decimal points",
+    )
 
 
 def _tidy(text: str) -> str | None:

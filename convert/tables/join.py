@@ -1,7 +1,7 @@
 """Adding a table's columns to the records' features. Where both have a value, the table wins."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +11,7 @@ from tarfold.convert.records.columns import (
     MAX_KEPT_BYTES,
     MAX_KEPT_ITEMS,
     as_lists,
-    as_text,
     firsts,
-    is_valid,
     lengths,
 )
 from tarfold.convert.records.record import FeatureId
@@ -21,9 +19,12 @@ from tarfold.convert.schema.infer import ScanOptions
 from tarfold.convert.schema.specs import Spec
 from tarfold.convert.schema.statistics import FeatureStats
 from tarfold.convert.tables.cells import typed_columns
-from tarfold.convert.tables.match import match_rows
-from tarfold.convert.tables.read import Table, find_column
-from tarfold.shards.errors import DataError, UsageError, feature_flag
+from tarfold.shards.arrays import Ints
+from tarfold.shards.errors import DataError, UsageError
+from tarfold.shards.format import LabelKind
+from tarfold.shards.tables.match import match_rows
+from tarfold.shards.tables.read import Table, find_column
+from tarfold.shards.tables.values import as_text, is_valid
 
 _TYPES = {pa.int64(): "int64", pa.float32(): "float", pa.float64(): "double"}
 
@@ -36,6 +37,9 @@ class Columns:
     stats: dict[FeatureId, FeatureStats]
     #: The type of each feature whose values now come from here, and not from the records.
     added: dict[str, str]
+    #: By the feature whose numbers a table's text has replaced: that table, and the records that
+    #: have had no row since.
+    displaced: dict[str, tuple[str, np.ndarray]] = field(default_factory=dict)
 
 
 def named_for_roles(table: Table, roles: Sequence[str]) -> Table:
@@ -45,17 +49,36 @@ def named_for_roles(table: Table, roles: Sequence[str]) -> Table:
     return replace(table, columns={renamed.get(n, n): one for n, one in table.columns.items()})
 
 
-def join_table(
+def join_tables(
     columns: Columns,
-    table: Table,
+    tables: Sequence[Table],
     ids: pa.Array,
     expected: np.ndarray,
     options: ScanOptions,
-    texts: Collection[str],
+    labels: Mapping[str, LabelKind | None],
     warnings: list[str],
 ) -> None:
-    """Add a table's columns to the records'. Those in `texts` are never read as numbers."""
-    rows = match_rows(table, ids, expected, warnings)
+    """Add the tables' columns to the records'. `labels` has each label's kind, if that is known."""
+    for table in tables:
+        rows = match_rows(table, ids, expected, warnings)
+        _join_table(columns, table, rows, options, labels, warnings)
+    for name, (path, numbers) in columns.displaced.items():
+        if numbers.any():
+            raise DataError(
+                f"{name!r} is text in {path}, but numbers in {numbers.sum():,} records that no "
+                "table has a row for",
+                fix="add their rows, in that table or another; or rename the column",
+            )
+
+
+def _join_table(
+    columns: Columns,
+    table: Table,
+    rows: Ints,
+    options: ScanOptions,
+    labels: Mapping[str, LabelKind | None],
+    warnings: list[str],
+) -> None:
     used, which = np.unique(rows, return_inverse=True)
     if used[0] < 0:
         used, which = used[1:], which - 1
@@ -63,21 +86,31 @@ def join_table(
         columns.stats.setdefault((name, False), FeatureStats(name, None, 0))
     table = replace(table, columns={n: c for n, c in table.columns.items() if not options.skips(n)})
     own = {name: _own_values(columns, table, name) for name in table.columns}
+    undecided = [name for name in options.roles if not labels.get(name)]
     as_they_are = [
         name
         for name, values in own.items()
-        if name in texts
+        if labels.get(name) == "multi"
         or options.spec(name) in (Spec("text"), Spec("bytes"))
         or (values is not None and (_is_text(values) or lengths(values).max() > 1))
     ]
-    for name, theirs in typed_columns(table, used, as_they_are, warnings).items():
+    for name, theirs in typed_columns(table, used, as_they_are, undecided, warnings).items():
         if (spec := options.specs.get(name)) and spec.meaning not in ("text", "bytes"):
             raise UsageError(f"--feature takes only text, bytes or skip for the column {name!r}")
         merged = theirs.take(pa.array(which, mask=which < 0))
         if (ours := own[name]) is not None:
-            merged = _overrule(name, table, ours, merged, rows >= 0, warnings)
+            try:
+                merged = _overrule(name, table, ours, merged, warnings)
+            except pa.ArrowInvalid:
+                columns.displaced[name] = table.path, is_valid(ours).copy()
+                warnings.append(
+                    f"{name!r} is numbers in the records, and is replaced by the text in "
+                    f"{table.path}"
+                )
         elif name in as_they_are and not _is_text(merged):
             merged = _retyped(merged, as_text(merged.flatten()).cast(pa.large_binary()))
+        if name in columns.displaced:
+            columns.displaced[name][1][rows >= 0] = False
         columns.values[name] = merged
         columns.added[name] = _TYPES.get(merged.type.value_type, "bytes")
         columns.stats[name, False] = _stats(name, merged, columns.added[name])
@@ -111,23 +144,14 @@ def _overrule(
     table: Table,
     ours: pa.Array,
     theirs: pa.Array,
-    matched: np.ndarray,
     warnings: list[str],
 ) -> pa.Array:
-    """Merge a column into the records' own values, which a blank cell or no row leaves."""
+    """Merge a column into the records' own values, which a blank cell or no row leaves.
+
+    Raises `ArrowInvalid` if it is text, and they are numbers.
+    """
     both = is_valid(ours) & is_valid(theirs)
-    try:
-        ours, theirs = _in_one_type(ours, theirs, is_split=bool(table.separator))
-    except pa.ArrowInvalid:
-        if (is_valid(ours) & ~matched).any():
-            raise DataError(
-                f"{name!r} is text in {table.path}, but numbers in records that it lacks",
-                fix=f"rename the column, add their rows, or {feature_flag(name, 'skip')}",
-            ) from None
-        warnings.append(
-            f"{name!r} is numbers in the records, and is replaced by the text in {table.path}"
-        )
-        return theirs
+    ours, theirs = _in_one_type(ours, theirs, is_split=bool(table.separator))
     spelt = (
         pc.binary_join(_retyped(one, as_text(one.flatten())), pa.scalar("\0", pa.large_string()))
         for one in (ours, theirs)

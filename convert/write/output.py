@@ -13,14 +13,13 @@ from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import BinaryIO
 
-import xxhash
-
 from tarfold.convert.checkpoints import Checkpoints
 from tarfold.convert.plan.shards import Plan, ShardPlan
 from tarfold.convert.sources.listing import WORK_FOLDER
+from tarfold.convert.write.live import LiveManifest, StaleError, short_hash
 from tarfold.shards.errors import DataError, os_errors
 from tarfold.shards.format import MANIFEST
-from tarfold.shards.format.manifest import DATASET_PATH, Manifest, Shard, read_manifest
+from tarfold.shards.format.manifest import DATASET_PATH, Manifest, Shard
 from tarfold.shards.storage.local import temporary_in
 from tarfold.shards.storage.places import Folder, is_remote, open_store, resolved
 from tarfold.shards.storage.store import MissingFileError
@@ -38,16 +37,20 @@ class Output:
     root: str
     #: A folder of this machine for spills. None on other machines, which use their own.
     scratch: str | None = None
-    #: A hash of the manifest that was there at the start.
+    #: The version of the manifest that was there at the start.
     before: str = ""
 
     @classmethod
     def at(cls, root: str, scratch: str | None = None) -> "Output":
-        return cls(root, scratch, _hash(_live_bytes(open_store(root))))
+        return cls(root, scratch, LiveManifest(open_store(root)).version())
 
     @property
     def store(self) -> Folder:
         return open_store(self.root)
+
+    @property
+    def live(self) -> LiveManifest:
+        return LiveManifest(self.store)
 
     @property
     def work(self) -> Folder:
@@ -72,7 +75,7 @@ class Output:
 
     def live_paths(self) -> set[str]:
         try:
-            return read_manifest(self.store).paths if _live_bytes(self.store) is not None else set()
+            return manifest.paths if (manifest := self.live.read()) else set()
         except DataError as error:
             reason = str(error).splitlines()[0]
             raise DataError(
@@ -82,7 +85,7 @@ class Output:
     def expect(self, paths: Iterable[str]) -> None:
         """Note files that are to be deleted in the end, unless the manifest then lists them."""
         if data := "\n".join(sorted(paths)).encode():
-            self.work.write(f"{_JOURNAL}{_hash(data)}", data)
+            self.work.write(f"{_JOURNAL}{short_hash(data)}", data)
 
     def unlisted_paths(self) -> set[str]:
         """List what conversions wrote here, and the manifest does not list."""
@@ -91,7 +94,9 @@ class Output:
         paths = {
             line for text in texts for line in text.split("\n") if DATASET_PATH.fullmatch(line)
         }
-        return paths - self.live_paths() if paths else paths
+        with suppress(StaleError):  # then any of them may be live
+            return paths - self.live_paths() if paths else paths
+        return set()
 
     def start(self, plan: Plan) -> list[ShardPlan]:
         """Delete what another plan left, and return the shards with any receipts that they have."""
@@ -121,19 +126,20 @@ class Output:
         manifest = replace(draft, shards=(*draft.shards, *(written[path] for path in planned)))
         data = manifest.to_json()
         # A bucket has no locks.
-        if _hash(_live_bytes(self.store)) not in (self.before, _hash(data)):
+        if self.live.version() != self.before and self.live.data() != data:
             raise DataError(
                 f"another conversion has written to {self.root} meanwhile", fix="run one at a time"
             )
-        self.work.write(_COMMIT, f"{command} {_hash(data)}".encode())
+        self.work.write(_COMMIT, f"{command} {short_hash(data)}".encode())
         with self.create(MANIFEST) as file:
             file.write(data)
+        self.live.keep_copy(data)
 
     def committed_by(self) -> str | None:
         """Return the command that wrote the manifest, if it has not cleaned up yet."""
-        with suppress(MissingFileError):
+        with suppress(MissingFileError, StaleError):
             command, _, manifest = self.work.read(_COMMIT).decode(errors="replace").partition(" ")
-            if manifest == _hash(_live_bytes(self.store)):
+            if manifest == short_hash(self.live.data()):
                 return command
         return None
 
@@ -186,18 +192,8 @@ class Output:
 
 def scratch_name(root: str) -> str:
     """Name the folder of spills outside the output, alike in each run of a user into it."""
-    return f"{WORK_FOLDER}-{_hash(os.fsencode(f'{os.getuid()} {resolved(root)}'))}"
+    return f"{WORK_FOLDER}-{short_hash(os.fsencode(f'{os.getuid()} {resolved(root)}'))}"
 
 
 def _receipt(tar_path: str) -> str:
     return f"{_RECEIPT}{os.path.basename(tar_path).removesuffix('.tar')}"
-
-
-def _live_bytes(store: Folder) -> bytes | None:
-    with suppress(MissingFileError):
-        return store.read(MANIFEST)
-    return None
-
-
-def _hash(data: bytes | None) -> str:
-    return "" if data is None else xxhash.xxh3_64_hexdigest(data)

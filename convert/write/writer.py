@@ -146,7 +146,7 @@ def _index_rows(
         "content_hash": rows["content"],
         "record": rows["record"],
         "record_offset": rows["offset"],
-        "record_hash": rows["hash"],
+        "record_hash": rows["first_hash"],
         **members,
     }
     for name in schema.names[len(columns) :]:

@@ -174,3 +174,13 @@ def test_resharding_keeps_the_folds_of_an_appended_dataset(add, out, tmp_path):
     reshard(out, tmp_path / "again", shard_size="1MB")
     again = Dataset(tmp_path / "again").table(["n", "__fold__"]).sort_by("n")
     assert again == ds.table(["n", "__fold__"]).sort_by("n")
+
+
+@pytest.mark.parametrize("options", [{}, {"folds": 3}, {"only": "x"}])
+def test_records_that_a_dataset_holds_are_known_after_a_reshard(add, out, tmp_path, options):
+    add(numbered_records(50), label="label")
+    reshard(out, new := tmp_path / "new", **options)
+    with pytest.raises(DataError, match="already has all the records"):
+        convert_quietly(tmp_path / "in0", new, append=True)
+    some = write_records(tmp_path / "some", numbered_records(20, 45))
+    assert "5 of the 20 new records are in" in convert_quietly(some, new, append=True)

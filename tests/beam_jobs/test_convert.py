@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 
 from tarfold.beam_jobs import convert
+from tarfold.convert import read_tfrecords
 from tarfold.convert.job import steps
 from tarfold.convert.job.claim import claim
-from tarfold.loader import Dataset
+from tarfold.loader import Dataset, Loader
 from tarfold.shards import DataError, StorageError
 from tarfold.shards.progress import Progress
 
@@ -186,6 +187,38 @@ def test_a_source_that_changes_after_the_scan_is_noticed(source, out, monkeypatc
     monkeypatch.setattr(steps, "make_plan", meddle)
     with pytest.raises(DataError, match=r"of .*0.tfrecord changed while"):
         convert(source, out)
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+def test_a_source_that_grows_after_the_scan_is_noticed(tmp_path, out, monkeypatch, compression):
+    source, plan = write_records(tmp_path / "in", numbered_records(9), compression), steps.make_plan
+
+    def meddle(*args):
+        source.write_bytes(source.read_bytes() * 2)
+        return plan(*args)
+
+    monkeypatch.setattr(steps, "make_plan", meddle)
+    with pytest.raises(DataError, match="in changed while it was being converted"):
+        convert(source, out)
+    assert not out.exists()
+
+
+def test_a_source_that_grows_while_it_is_read_as_dicts_is_noticed(tmp_path):
+    records = read_tfrecords(source := write_records(tmp_path / "in", numbered_records(9)))
+    source.write_bytes(source.read_bytes() * 2)
+    with pytest.raises(DataError, match="in changed while"):
+        list(records)
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_loader_whose_dataset_is_overwritten_says_so(source, out, cloud, either_code, remote):
+    out = f"{cloud.url}/out" if remote else out
+    convert(source, out)
+    loader = Loader(Dataset(out), 10)
+    list(loader)
+    convert(source, out, seed=1, overwrite=True)
+    with pytest.raises(StorageError, match=r"if the dataset was replaced .* open it again"):
+        list(loader)
 
 
 def test_overwrite_replaces_the_dataset_and_nothing_else(source, out):

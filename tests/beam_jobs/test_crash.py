@@ -224,9 +224,10 @@ def test_a_worker_that_dies_is_an_error_and_no_hang(source, tmp_path, processes,
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_ctrl_c_or_a_kill_ends_the_workers_too_and_keeps_the_work(source, cloud, tmp_path, how):
     code = """if True:
-        import sys
+        import signal, sys
         from tarfold.convert.scan import cores
         from tarfold.cli.main import main
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         cores.worker_count = lambda splits: 2
         sys.exit(main())
     """

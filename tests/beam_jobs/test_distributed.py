@@ -1,7 +1,9 @@
 """The route for many machines: on Dask's processes, in a user's pipeline, and for Dataflow."""
 
+import importlib
 import subprocess
 import sys
+import threading
 import zipfile
 
 import apache_beam as beam
@@ -16,6 +18,7 @@ from tarfold.convert.checkpoints import code_version
 from tarfold.convert.job import steps
 from tarfold.loader import Dataset
 from tarfold.shards import DataError, StorageError
+from tarfold.shards.errors import UsageError
 
 from support import assert_same, numbered_records, own_features, run_python, tree, write_records
 
@@ -220,9 +223,9 @@ def test_a_runners_options_are_checked_before_anything_is_read(cloud, capsys, ou
     assert not cloud.log
 
 
-def test_the_dataflow_job_graph_builds_and_ships_tarfold(
-    source, cloud, tmp_path, monkeypatch, capsys
-):
+@pytest.fixture
+def jobs(monkeypatch):
+    """Those that were built for Dataflow."""
     from apache_beam.runners.dataflow.internal import apiclient
 
     jobs, make = [], apiclient.Job.__init__
@@ -231,6 +234,60 @@ def test_the_dataflow_job_graph_builds_and_ships_tarfold(
     )
     # Beam's own look at the temporary bucket, with its own client.
     monkeypatch.setattr("apache_beam.io.gcp.gcsio.GcsIO", None)
+    return jobs
+
+
+@pytest.fixture
+def build(source, cloud, jobs):
+    """Builds a Dataflow job, and returns its steps by name, and its environments."""
+
+    def build(*flags, **options):
+        flags = [*DATAFLOW, "--no_auth", "--dry_run=true", *flags]
+        places = cloud.upload("in", tree(source)), f"{cloud.url}/out"
+        convert(*places, runner="DataflowRunner", beam_options=flags, **options)
+        parts = jobs.pop().proto_pipeline.components
+        return {one.unique_name: one for one in parts.transforms.values()}, parts.environments
+
+    return build
+
+
+def test_dataflows_planner_asks_for_the_memory_of_its_records(build, monkeypatch):
+    def asked(step, *flags):
+        steps, environments = build(*flags)
+        hints = environments[steps[step].environment_id].resource_hints
+        return int(hints.get("beam:resources:min_ram_bytes:v1", 0))
+
+    assert 0 < asked("Plan") < 3.75e9
+    monkeypatch.setattr("tarfold.beam_jobs.dataflow.estimate_records", lambda task: 10**7)
+    assert asked("Plan") > 4.4e9
+    assert asked("Plan", "--machine_type=n2-highmem-8") == 0
+
+
+def test_a_map_from_the_users_own_module_reaches_dataflow_or_is_refused(
+    build, tmp_path, monkeypatch
+):
+    (tmp_path / "own_steps.py").write_text(
+        "FACTOR = 3\ndef scale(r): return {'n': r['n'] * FACTOR}"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    steps, _ = build(map=importlib.import_module("own_steps").scale)
+    (tmp_path / "step").write_bytes(steps["Map"].spec.payload)
+    worker = """
+        from apache_beam.internal import pickler
+        from apache_beam.portability.api import beam_runner_api_pb2
+
+        step = beam_runner_api_pb2.ParDoPayload.FromString(open(sys.argv[1], "rb").read())
+        function = pickler.loads(step.do_fn.payload)[0]
+        function.setup()
+        print(function.host.function({"n": 2}))
+    """
+    assert run_python(worker, tmp_path / "step", without=["own_steps"]) == "{'n': 6}\n"
+    lock = threading.Lock()
+    with pytest.raises(UsageError, match="map cannot be sent to Dataflow's workers"):
+        build(map=lambda record: lock and record)
+
+
+def test_the_dataflow_job_graph_builds_and_ships_tarfold(source, cloud, jobs, capsys):
     flags = ["--runner=DataflowRunner", "--", *DATAFLOW, "--no_auth", "--dry_run=true"]
     assert (
         main(["convert", cloud.upload("in", tree(source)), "-o", f"{cloud.url}/out", *flags]) == 0

@@ -4,9 +4,9 @@ import bz2
 import gzip
 import io
 import json
+import logging
 import lzma
 import pickle
-import tarfile
 import warnings
 
 import numpy as np
@@ -25,6 +25,7 @@ from support import (
     in_source_order,
     own_features,
     pixels,
+    tar_bytes,
     tree,
     write_records,
 )
@@ -176,16 +177,6 @@ def test_a_faulty_map_is_an_error_that_names_the_record(source, tmp_path, functi
     assert [path.name for path in tmp_path.glob("out/*")] == [".tarfold-work"] * (error is KeyError)
 
 
-def tar_bytes(members):
-    file = io.BytesIO()
-    with tarfile.open(fileobj=file, mode="w") as tar:
-        for name, data in members:
-            info = tarfile.TarInfo(name)
-            info.size = len(data)
-            tar.addfile(info, io.BytesIO(data))
-    return file.getvalue()
-
-
 def members(numbers):
     for n in numbers:
         np.save(array := io.BytesIO(), np.full(3, n))
@@ -252,7 +243,9 @@ WHOLE = tar_bytes((f"{n}.{suffix}", b"x" * 600) for n in range(4) for suffix in 
 )
 def test_a_damaged_tar_is_never_taken_for_a_whole_one(tmp_path, data, kept):
     (tmp_path / "in.tar").write_bytes(data)
-    with pytest.raises(DataError, match=r"in.tar is damaged in or after sample"):
+    with pytest.raises(
+        DataError, match=r"in.tar (is damaged in or after|cannot be read from) sample"
+    ):
         reshard(tmp_path / "in.tar", tmp_path / "out")
     if kept:
         with pytest.warns(UserWarning, match=f"lost: in.tar: everything from record {kept}"):
@@ -301,3 +294,22 @@ def test_every_tar_of_the_corpus_reshards_and_loads(corpus, tmp_path):
                 wanted = decoded.get(key, decoded.get(key.removesuffix(".gz")))
                 assert_same(value, wanted[..., : value.shape[2]] if key == "png" else wanted)
         assert sum(int(b["__mask__"].sum()) for b in Loader(ds, 16, image_size=(8, 8))) == len(ds)
+
+
+@pytest.mark.parametrize("values", [[0, 0.5], [0.5, 2**24 + 1], [[1, 2], [0.5]]])
+def test_a_maps_whole_numbers_and_fractions_are_one_feature(tmp_path, values):
+    for n in (0, 1):
+        write_records(tmp_path / f"in/{n}", [{"n": n}])
+    convert(tmp_path / "in", tmp_path / "out", map=lambda one: {"y": values[one["n"]]}, folds=1)
+    assert in_source_order(Dataset(tmp_path / "out")).table()["y"].to_pylist() == values
+
+
+def test_a_maps_own_import_error_is_not_blamed_on_an_extra(source, tmp_path):
+    with pytest.raises(ModuleNotFoundError, match="no_such_library") as caught:
+        convert(source, tmp_path / "out", map=lambda record: __import__("no_such_library"))
+    assert "extra" not in str(caught.value)
+
+
+def test_a_maps_log_reaches_the_callers_handlers(source, tmp_path, caplog):
+    convert(source, tmp_path / "out", map=lambda one: logging.getLogger("own").error("hi") or one)
+    assert "hi" in caplog.messages

@@ -9,10 +9,8 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessages
 
-from tarfold.convert.records.record import ABSENT, BadValueError, Record, Value, join_steps
-
-#: The most values in one list, which keeps every member under 2 GB.
-MAX_LIST = 250_000_000
+from tarfold.convert.records.record import ABSENT, Record, Value, join_steps
+from tarfold.convert.sources.tfrecord.oversize import require_parsable
 
 # Generated classes would clash with TensorFlow's in one process, so these have a pool of their own.
 _DESCRIPTORS = FileDescriptorSet.FromString(Path(__file__).with_name("messages.binpb").read_bytes())
@@ -24,6 +22,7 @@ MapEntry, SequenceExample, Tensor, Unknown = (
 
 def parse_record(data: bytes) -> Record | None:
     """Parse an Example or a SequenceExample. Returns None for any other kind of message."""
+    require_parsable(data)
     message = parse_exactly(SequenceExample, data)
     if message is None:
         return None
@@ -55,8 +54,6 @@ def _value(name: str, feature: Any) -> Value:
     holder = getattr(feature, kind)
     values = holder.value
     count = len(values)
-    if count > MAX_LIST:
-        raise BadValueError(f"{name!r} has {count:,} values, past the limit of {MAX_LIST:,}")
     if kind == "bytes_list":
         return Value("bytes", values[:])
     if kind == "int64_list":

@@ -19,6 +19,7 @@ FOOTER = 4
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
 _READ = 2**20
+_TOO_LARGE = "the record claims"
 _DENSITY_CHECKED_EVERY = 250_000
 # A length of at most MAX_RECORD ends in four zeros, and its checksum is as good as never zero.
 _LIKELY_HEADER = re.compile(rb"(?=...[\x00-\x40]\0{4}(?!\0{4})....)", re.DOTALL)
@@ -102,9 +103,12 @@ class RecordReader:
         if self._inflater and self._inflater.fault and "truncated" in reason:
             reason = self._inflater.fault
         after = " after decompression" if self._inflater else ""
+        what, fix = ("is damaged", "copy the file again")
+        if reason.startswith(_TOO_LARGE):  # by a length whose checksum is right
+            what, fix = ("is too large", "write it as several records")
         raise DataError(
-            f"{self._name}: record {number} at byte {offset}{after} is damaged: {reason}",
-            fix="copy the file again, or convert with --skip-corrupt to go on without it",
+            f"{self._name}: record {number} at byte {offset}{after} {what}: {reason}",
+            fix=f"{fix}, or convert with --skip-corrupt to go on without it",
         )
 
     def _check_length(self, offset: int) -> tuple[int, str]:
@@ -115,7 +119,7 @@ class RecordReader:
         if length is None:
             return 0, "the checksum of the record's length does not match"
         if length > MAX_RECORD:
-            return 0, f"the record claims {length:,} bytes, past the limit of {MAX_RECORD:,}"
+            return 0, f"{_TOO_LARGE} {length:,} bytes, past the limit of {MAX_RECORD:,}"
         whole = HEADER + length + FOOTER
         if (self._size is not None and offset + whole > self._size) or not self._have(whole):
             return 0, f"the file is truncated inside a record of {length:,} bytes"

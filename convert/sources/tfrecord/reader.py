@@ -1,8 +1,10 @@
 """TFRecord files of Examples and SequenceExamples, as a source."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO
 
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from tarfold.convert.records.record import BadValueError, Parsed, Place, Record
@@ -22,11 +24,14 @@ from tarfold.shards.format.manifest import Loss
 
 #: A file that starts with this many records of another kind is one.
 _STRAYS_BEFORE_REFUSAL = 1000
+_LARGEST_BLOCK = 2**26
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a ZIP archive: unpack it first",
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard: decompress it first",
     b"BZh": "compressed with bzip2: decompress it first",
     b"\xfd7zXZ": "compressed with xz: decompress it first",
+    b"\xff\x06\0\0sNaPpY": "compressed with Snappy: decompress it first",
+    b"\x04\x22\x4d\x18": "compressed with LZ4: decompress it first",
     b"PAR1": "a Parquet table",
     b"\x93NUMPY": "a NumPy array",
     b"\x89HDF": "an HDF5 file",
@@ -47,6 +52,8 @@ class TFRecords(Framed):
     def judge_stranger(self, file: BinaryIO, path: str, keep_damaged: bool) -> str | None:
         compression, head, _ = _start(file, path)
         guess = next((text for magic, text in _OTHER_FORMATS.items() if head.startswith(magic)), "")
+        if _is_snappy(file):
+            guess = "TFRecords compressed with Snappy: write them again, plain or with GZIP"
         if head[257:262] == b"ustar":
             guess = "a tar archive: unpack it, or if it is a WebDataset shard use `tarfold reshard`"
         what, fix = (
@@ -121,3 +128,19 @@ def _start(file: BinaryIO, path: str) -> tuple[str, bytes, bool]:
     while len(head) < 512 and (piece := inflater.read()):
         head += piece
     return compression, head, inflater.fault is None
+
+
+def _is_snappy(file: BinaryIO) -> bool:
+    """Say whether a Snappy block of TFRecords follows one length, or two as Hadoop writes them."""
+    for start in (0, 4):
+        file.seek(start)
+        block = file.read(min(int.from_bytes(file.read(4)), _LARGEST_BLOCK))
+        size = 0
+        for count, byte in enumerate(block[:4]):
+            size |= (byte & 127) << 7 * count
+            if byte < 128:
+                break
+        with suppress(OSError, pa.ArrowException):
+            if record_length(pa.decompress(block, size, "snappy", asbytes=True)) is not None:
+                return True
+    return False

@@ -104,7 +104,7 @@ def test_the_user_can_override_the_kind(labelled):
         ([0.5, 2.0], None, "holds fractions"),
         ("cat", "continuous", "holds text"),
         (b"\xff", None, "raw bytes"),
-        ("long " * 1000, None, "short texts"),
+        ("long " * 1000, None, "the limit for a text is 4,096 bytes"),
         (float("nan"), None, "has no values"),
     ],
     ids=range(7),

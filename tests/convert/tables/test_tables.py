@@ -211,7 +211,7 @@ def test_a_column_of_another_type_than_its_feature(join):
     records = [{"id": one, "y": 1} for one in "ab"]
     assert values(join("id,y\na,cat\nb,dog\n", records), "y") == ["cat", "dog"]
     assert values(join("id,y\na,0.5\n", records), "y") == [0.5, 1]
-    with pytest.raises(DataError, match=r"'y' is text in .*, but numbers in records that it lacks"):
+    with pytest.raises(DataError, match=r"'y' is text in .*, but numbers in 1 records that no"):
         join("id,y\na,cat\n", records)
     with pytest.raises(DataError, match="named like a feature that holds files"):
         join("id,image\na,a.png\n", [{"id": "a", "image": encode(pixels())}])
@@ -301,3 +301,49 @@ def test_the_titanic_table_joins_its_records(corpus, tmp_path):
             assert (ours["Name"], ours["Ticket"]) == (row["Name"].strip(), row["Ticket"])
             assert ours["Age"] == (float(row["Age"]) if row["Age"] else None)
     assert not found
+
+
+def test_lists_with_commas_are_not_taken_for_decimals(join):
+    table = 'id,y\na,"1,2"\nb,"1,20"\nc,3\n'
+    with pytest.raises(DataError, match=r"'1,2', which may be a list.*\n.*--label-kind multi"):
+        join(table, label="y")
+    assert values(join(table, label="y", label_kind="multi"), "__label__") == [[1, 2], [1, 20], [3]]
+    assert values(join(table, label="y", label_kind="continuous"), "y") == [1.2, 1.2, 3]
+    assert values(join(table, features={"y": "text"}), "y") == ["1,2", "1,20", "3"]
+    join(table)
+    assert "'1,2' and '1,20' are read as one number" in join.warnings
+
+
+def test_groups_that_differ_only_in_a_last_zero_get_a_warning(join):
+    join("id,visit\na,1.1\nb,1.10\nc,2.1\n", group="visit")
+    assert "'1.1' and '1.10' are read as one number" in join.warnings
+
+
+def test_a_cell_that_reads_id_does_not_make_its_row_the_header(join):
+    table = "name,language,y\na,en,0\nb,id,1\nc,fr,0\n"
+    with pytest.raises(
+        DataError, match=r"no column named 'id'\n.*'name', 'language'.*\n.*table-id"
+    ):
+        join(table)
+    assert values(join(table, table_id="name"), "language") == ["en", "id", "fr"]
+    assert values(join(table.replace("name", "id")), "language") == ["en", "id", "fr"]
+
+
+def test_text_replaces_numbers_where_the_tables_together_have_every_record(join):
+    records = [{"id": one, "y": 1} for one in "ab"]
+    assert values(join(["id,y\na,cat\n", "id,y\nb,dog\n"], records), "y") == ["cat", "dog"]
+    assert values(join("id,y\na,cat\nb,\n", records), "y") == ["cat", None]
+    assert "is replaced by the text" in join.warnings
+
+
+@pytest.mark.parametrize(("encoding", "word"), [("cp1251", "кошка"), ("shift_jis", "ねこ")])
+def test_another_encoding_is_pointed_out_and_can_be_named(join, encoding, word):
+    text = f"id,y\na,{word}\nb,x\nc,x\n"
+    try:
+        join(text.encode(encoding))
+    except DataError as error:
+        join.warnings = str(error)
+    assert "--table-encoding" in join.warnings
+    for data in (text.encode(encoding), text.encode()):
+        assert values(join(data, table_encoding=encoding), "y")[0] == word
+        assert not join.warnings

@@ -1,0 +1,97 @@
+"""Anyone's WebDataset tars as records. Each member is a feature, named by its suffix."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import BinaryIO
+
+from tarfold.convert.records.python import to_value
+from tarfold.convert.records.record import (
+    BadValueError,
+    Parsed,
+    Place,
+    Record,
+    Value,
+    dump,
+)
+from tarfold.convert.sources.protocol import TOLD_EVERY, Format, Reading, Split
+from tarfold.convert.sources.tars.archive import UnreadableError, tar_compression, tar_files
+from tarfold.convert.sources.tars.samples import Grouper
+from tarfold.shards.errors import DataError, some
+from tarfold.shards.format.manifest import Loss
+
+#: The feature with a sample's name in its tar.
+KEY = "__key__"
+
+
+class Tars(Format):
+    """Reads WebDataset tars, in which the files with one key are a sample."""
+
+    name, command, id_feature = "tar", "reshard", KEY
+
+    def recognise(self, file: BinaryIO, path: str) -> str | None:
+        return tar_compression(file)
+
+    def judge_stranger(self, file: BinaryIO, path: str, keep_damaged: bool) -> str | None:
+        if path.endswith(".parquet"):  # img2dataset writes one beside each tar
+            return None
+        raise DataError(
+            f"{path} is not a tar file, or its start is damaged",
+            fix="name the tars alone, as in 'data/*.tar'; for TFRecords use `tarfold convert`",
+        )
+
+    def read(self, split: Split, reading: Reading) -> Iterator[Parsed]:
+        with split.open() as file:
+            for parsed in _samples(file, split, reading):
+                if parsed.place.record % TOLD_EVERY == 0 and not file.closed:
+                    reading.done = file.tell()
+                yield parsed
+
+
+def _samples(file: BinaryIO, split: Split, reading: Reading) -> Iterator[Parsed]:
+    grouper, number = Grouper(), 0
+    group = grouper.gathered if split.is_scattered else grouper.neighbours
+    try:
+        for sample in group(tar_files(file, split.compression)):
+            place = Place(split.path, number, sample.offset)
+            record: Record = {(KEY, False): Value("bytes", [sample.key.encode()])}
+            for suffix, data in sample.members.items():
+                record[suffix, False] = Value("member", [data])
+            add_json_fields(record, reading.roles, place)
+            yield Parsed(place, record, dump(record), split.origin)
+            number += 1
+    except UnreadableError as error:
+        # The sample under way may lack members, so it counts as lost.
+        if reading.lost is None:
+            what = "cannot be read from" if error.fix else "is damaged in or after"
+            raise DataError(
+                f"{split.path} {what} sample {number}, at byte {grouper.offset}: {error}",
+                fix=f"{error.fix or 'copy the file again'}, or pass --skip-corrupt to lose the "
+                "rest of it",
+            ) from None
+        reading.lost.append(Loss(split.path, number, grouper.offset, None, None, str(error)))
+    if skipped := grouper.skipped:
+        warning = f"skipped {len(skipped)} in {split.path} (no KEY.SUFFIX): {some(skipped)}"
+        reading.warnings.append(warning)
+
+
+def add_json_fields(record: Record, roles: Sequence[str], place: Place) -> None:
+    """Add the field a.b of the member "json" as a feature, if a role is "json.a.b"."""
+    for role in roles:
+        member, found, path = role.partition("json.")
+        value = record.get((member + "json", False))
+        if not (found and value and value.type == "member") or (role, False) in record:
+            continue
+        try:
+            with suppress(KeyError, TypeError, ValueError):  # then the record lacks the feature
+                field = json.loads(value.items[0])
+                for name in path.split("."):
+                    field = field[name]
+                record[role, False] = to_value(role, field, floats="double")
+        except BadValueError as error:
+            raise error.at(place) from None
+        except RecursionError:
+            raise DataError(
+                f"{place}: its JSON is nested past the limit of Python's parser",
+                fix=f"a --table in place of {role}",
+            ) from None
