@@ -1,81 +1,79 @@
-"""Where a loader is in the training, and the batches already made for its next pass."""
+"""One replica's passes: each runs a stream, and moves the cursor with the batches that it gives."""
 
 import os
+import weakref
 from collections.abc import Generator
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
 from tarfold.loader.batch.batcher import Built
+from tarfold.loader.order.cursor import Cursor, Pass
 from tarfold.loader.order.state import Position
 from tarfold.loader.stream import Stream
 
 
 @dataclass
-class _Kept:
-    """A persistent stream, stopped at `position`."""
+class _Running:
+    """A stream and its batches. A persistent one waits between two passes."""
 
+    stream: Stream
     batches: Generator[Built, None, None]
-    position: Position
-    #: All else that must be the same for a pass to take it over.
+    #: All that must be the same for another pass to take it over.
     settings: tuple[Any, ...]
 
 
 class Epochs:
-    """One replica's place in the training. It moves with the batches that the caller has taken."""
+    """Runs one replica's passes."""
 
     def __init__(self, start: Position) -> None:
-        #: Where the next pass begins, and the batch after the last one handed over. They differ
-        #: during a pass, and after a `break`.
-        self.start = self.position = start
-        self._kept: _Kept | None = None
-        #: Counts the calls of `move_to`, so that a pass under way does not undo one.
-        self._version = 0
+        self.cursor = Cursor(start)
+        self._kept: _Running | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Epochs, (self.start,)
-
-    def move_to(self, start: Position) -> None:
-        self.start = self.position = start
-        self._version += 1
-
-    def set_epoch(self, epoch: int) -> None:
-        self.move_to(self.start if epoch == self.start.epoch else Position(epoch))
+        return Epochs, (self.cursor.start,)
 
     def begin(self, stream: Stream, persistent: bool) -> Generator[Built, None, None]:
         """Fix where the next pass starts. It reads nothing until a batch is asked for."""
-        self.position = self.start
-        return self._run(stream, persistent, self.start, self._version)
+        current = self.cursor.begin(stream.order.steps, stream.order.global_batch)
+        batches = self._run(current, stream, persistent)
+        # A generator that is dropped before its start runs none of its code.
+        weakref.finalize(batches, self.cursor.close, current).atexit = False
+        return batches
 
-    def _run(
-        self, stream: Stream, persistent: bool, start: Position, version: int
-    ) -> Generator[Built, None, None]:
-        settings = (os.getpid(), stream.rank, stream.order, stream.finish)
-        kept, self._kept = self._kept, None
-        if kept and (kept.position, kept.settings) == (start, settings):
-            batches = kept.batches
-        else:
-            batches = stream.batches(
-                count(start.epoch) if persistent else [start.epoch], start.step
-            )
-        del kept
-        following, last = Position(start.epoch + 1), stream.order.steps - 1
-        handed_on = False
+    def _run(self, current: Pass, stream: Stream, persistent: bool) -> Generator[Built, None, None]:
+        first, running = current.position.step, self._take_over(current, stream, persistent)
+        is_handed_on = False
         try:
-            for step in range(start.step, last + 1):
-                built = [next(batches)]
-                if version == self._version:
-                    self.position = following if step == last else Position(start.epoch, step + 1)
-                    if step > start.step or step == last:
-                        self.start = following
-                if step == last and persistent:
-                    self._kept, handed_on = _Kept(batches, following, settings), True
+            for step in range(first, current.steps):
+                built = [next(running.batches)]
+                self.cursor.advance(current)
+                if persistent and step + 1 == current.steps:
+                    running.settings = _settings(current, stream)
+                    self._kept, is_handed_on = running, True
                 # Nothing here keeps the batch, so its memory is free once the caller is done.
                 yield built.pop()
         except GeneratorExit:
-            if self.start == start:  # only one batch was taken: a peek
-                self.position = start
+            self.cursor.close(current)
             raise
+        except BaseException:
+            self.cursor.fail(current)
+            raise
+        else:
+            self.cursor.exhaust(current)
         finally:
-            if not handed_on:
-                batches.close()
+            if not is_handed_on:
+                running.batches.close()
+
+    def _take_over(self, current: Pass, stream: Stream, persistent: bool) -> _Running:
+        """Go on with the last pass's stream if it stopped where this one begins, or start one."""
+        kept, self._kept = self._kept, None
+        if kept and kept.settings == _settings(current, stream):
+            kept.stream.follow(stream)
+            return kept
+        epoch, step, _ = current.position
+        return _Running(stream, stream.batches(count(epoch) if persistent else [epoch], step), ())
+
+
+def _settings(current: Pass, stream: Stream) -> tuple[Any, ...]:
+    return os.getpid(), current.position, stream.rank, stream.order, stream.finish

@@ -15,9 +15,11 @@ from tarfold.loader.decode.labels import Labeller
 from tarfold.loader.fetch.cache.cached import CachedStore
 from tarfold.loader.fetch.reader import Reader
 from tarfold.loader.fetch.table import read_columns, read_table, source_order
+from tarfold.loader.order.spread import TAPES
 from tarfold.loader.order.tape import Tape
 from tarfold.loader.order.view import Blend, Rows, View
-from tarfold.shards.errors import UsageError, whole_number
+from tarfold.shards.arguments import texts, whole_number
+from tarfold.shards.errors import UsageError
 from tarfold.shards.format import TRAIN_ONLY, UNLABELLED
 from tarfold.shards.format.features import INDEX, LABEL, SOURCE, Feature
 from tarfold.shards.format.index import feature_column
@@ -52,11 +54,12 @@ class Selection:
             return self.view
         return Blend(self.in_folds({UNLABELLED, *range(self.manifest.num_folds)}), outside)
 
-    def tape(self, seed: int) -> Tape:
-        """Return the seeded order of all epochs."""
+    def tape(self, seed: int, order: int | None = None) -> Tape:
+        """Return the seeded order of all epochs: this one, or else the one that suits the data."""
         shards = [self.manifest.shards[number] for number in np.unique(self.view.shards)]
         size, samples = sum(s.tar.size for s in shards), sum(s.samples for s in shards)
-        return Tape(
+        kind = TAPES[order or (2 if self.reader.source.is_several else 1)]
+        return kind(
             len(self.view), size // samples if samples else 1, whole_number("seed", seed, 0)
         )
 
@@ -64,7 +67,7 @@ class Selection:
         """Return the features to load. One that has no value anywhere is left out."""
         features = self.manifest.features
         if names is not None:
-            names = [names] if isinstance(names, str) else list(names)
+            names = texts("features", names)
             known = {LABEL, INDEX, *(name for one in features for name in (one.name, one.key))}
             if unknown := [name for name in names if name not in known]:
                 found = ", ".join(feature.name for feature in features)

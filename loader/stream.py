@@ -4,7 +4,9 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, count, repeat
+from typing import NamedTuple
 
 from tarfold.loader.batch.batcher import Batch, Batcher, BatchTask, Built
 from tarfold.loader.fetch.cache.cached import CachedStore
@@ -22,7 +24,15 @@ _LEAST_AHEAD, _MOST_AHEAD = 3, 8
 _TIMED_EVERY = 8
 
 
-@dataclass(frozen=True)
+class _Submitted(NamedTuple):
+    """The work of building some batches, and the batcher that there was when it was begun."""
+
+    work: Callable[[], Iterable[Built]]
+    batcher: Batcher
+    future: Future[Iterable[Built]]
+
+
+@dataclass
 class Stream:
     """Runs the four stages for one rank, ahead of the caller."""
 
@@ -37,6 +47,13 @@ class Stream:
     processes: int
     #: The last stage, such as the transfer to a device.
     finish: Callable[[Batch], Batch] | None
+    #: The user's transforms as they were when the pass began, or None if that cannot be told.
+    transforms: bytes | None = None
+
+    def follow(self, later: "Stream") -> None:
+        """Go on as a later pass. If its transforms differ, what was built ahead is built again."""
+        if later.transforms is None or later.transforms != self.transforms:
+            self.batcher, self.transforms = later.batcher, later.transforms
 
     def batches(self, epochs: Iterable[int], first_step: int) -> Generator[Built, None, None]:
         """Yield the batches, and any stage's error in its turn. Closing this stops the threads."""
@@ -58,7 +75,7 @@ class Stream:
                 if (skipped := max(first - window.start, 0)) < len(window)
             )
 
-            def submit_tasks() -> Iterator[Future[Iterable[Built]]]:
+            def submit_tasks() -> Iterator[_Submitted]:
                 numbers = count()
                 for epoch, window, at, raw in ahead(windows, fetches):
                     while at < len(window):
@@ -66,10 +83,17 @@ class Stream:
                         is_early = (number := next(numbers)) < depth and self.batcher.decoder.images
                         steps = window[at : at + (1 if is_early else size)]
                         is_timed = number % _TIMED_EVERY == 0 or steps.start == 0
-                        yield build.submit(self._build, epoch, steps, raw, at, is_timed, helpers)
+                        work = partial(self._build, epoch, steps, raw, at, is_timed, helpers)
+                        yield _Submitted(work, self.batcher, build.submit(work))
                         at += len(steps)
 
-            yield from chain.from_iterable(map(Future.result, ahead(submit_tasks(), depth)))
+            yield from chain.from_iterable(map(self._result, ahead(submit_tasks(), depth)))
+
+    def _result(self, task: _Submitted) -> Iterable[Built]:
+        if task.batcher is self.batcher:
+            return task.future.result()
+        task.future.cancel()
+        return task.work()
 
     @property
     def _columns(self) -> range:

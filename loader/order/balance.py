@@ -74,7 +74,7 @@ def _weights(given: Weights, classes: Sequence[Any], occurs: Any) -> NDArray[np.
         values = [given.get(name, 0) for name in classes]
     try:
         weights = np.asarray(values, np.float64)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         weights = np.empty(0)
     if weights.shape != (len(classes),) or not (np.isfinite(weights) & (weights >= 0)).all():
         raise UsageError(

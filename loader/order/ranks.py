@@ -6,7 +6,8 @@ import sys
 from typing import NamedTuple
 
 from tarfold.loader.order.replica_thread import in_replica_thread
-from tarfold.shards.errors import UsageError, whole_number
+from tarfold.shards.arguments import whole_number
+from tarfold.shards.errors import UsageError
 from tarfold.shards.machine import available_cpus
 
 # Slurm sets SLURM_NTASKS in a batch script too; only a step's count means several processes.
@@ -15,6 +16,7 @@ _LAUNCHERS = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
 )
+_MOST_RANKS = 2**24
 _LOCAL_COUNTS = ("PJRT_LOCAL_PROCESS_COUNT", "LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
 
@@ -33,7 +35,7 @@ def given_ranks(rank: int | None, world_size: int | None) -> Ranks | None:
         rank = 0
     if rank is None or world_size is None:
         raise UsageError("give both rank and world_size, or neither")
-    world_size = whole_number("world_size", world_size, 1)
+    world_size = whole_number("world_size", world_size, 1, _MOST_RANKS)
     return Ranks(whole_number("rank", rank, 0, world_size - 1), world_size)
 
 

@@ -8,7 +8,7 @@ columns, so it reads long runs, and the global batches do not depend on the numb
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -25,8 +25,9 @@ _SHIFT, _BLOCKS, _ROTATION, _COLUMNS, _RUNS, _FULL, _DRAWS = range(7)
 
 @dataclass(frozen=True)
 class Tape:
-    """A seeded order of `samples` positions for every epoch."""
+    """A seeded order of `samples` positions for every epoch. This is order 1."""
 
+    number: ClassVar[int] = 1
     samples: int
     #: The mean size of a sample in the shards.
     sample_bytes: int
@@ -55,7 +56,7 @@ class Tape:
     def window(self, epoch: int, start: int, steps: int, columns: int) -> Ints:
         """Return [step, column]: `steps` adjacent samples per column from `start`, shuffled."""
         key = derive(self.seed, epoch, _COLUMNS)
-        if core.is_native:
+        if core.is_native and self.number == 1:
             tape = (self.samples, self.block, *self._turns(epoch))
             out = np.empty((steps, columns), np.int64)
             core.native.fill_window(tape, key, start, steps, out)

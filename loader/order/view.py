@@ -24,6 +24,11 @@ class View:
     def of(cls, shards: Ints, starts: Ints, counts: Ints) -> "View":
         return cls(shards, starts, edges_of(counts))
 
+    @classmethod
+    def whole(cls, edges: Ints) -> "View":
+        """Return all rows of the shards that begin at these rows."""
+        return cls(np.arange(len(edges) - 1), edges[:-1], edges)
+
     def __len__(self) -> int:
         return int(self.edges[-1])
 
@@ -53,7 +58,11 @@ class View:
         return View.of(np.repeat(self.shards, high - low + 1)[keep], starts[keep], counts[keep])
 
     def select(self, which: Any) -> "View":
-        positions = self._positions(np.asarray(which))
+        try:
+            array = np.asarray(which)
+        except (TypeError, ValueError, RuntimeError):  # lists of uneven lengths, say
+            array = np.empty((), object)
+        positions = self._positions(array)
         rows, shards = self.rows(positions), self.shards[self._runs(positions)]
         first = np.flatnonzero(
             (np.diff(rows, prepend=-2) != 1) | (np.diff(shards, prepend=-1) != 0)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from tarfold import core
 from tarfold.loader.prefetch.openmp import use_one_core
-from tarfold.shards.storage.remote.faults import give_up_on
+from tarfold.shards.storage.waiting import give_up_on
 
 if TYPE_CHECKING:
     import tarfold.core._native as _native
@@ -78,7 +78,7 @@ def _begin_thread(unwanted: threading.Event) -> None:
 @contextmanager
 def thread_pools(**sizes: int) -> Iterator[list[Executor]]:
     """Start a pool of each size, where 0 is the caller's thread. Leaving drops waiting work."""
-    unwanted = threading.Event()
+    unwanted, pid = threading.Event(), os.getpid()
     pools: list[Executor] = [
         ThreadPoolExecutor(size, f"{_THREAD_NAME}-{name}", _begin_thread, (unwanted,))
         if size
@@ -88,10 +88,16 @@ def thread_pools(**sizes: int) -> Iterator[list[Executor]]:
     try:
         yield pools
     finally:
-        unwanted.set()
+        # A forked child has none of the threads, and perhaps a copy of a held lock.
+        if os.getpid() == pid:
+            unwanted.set()
+            _stop(pools)
+
+
+def _stop(pools: list[Executor]) -> None:
+    for pool in pools:
+        pool.shutdown(wait=False, cancel_futures=True)
+    # The garbage collector may end a pass from one of its own threads, which cannot wait.
+    if not threading.current_thread().name.startswith(_THREAD_NAME):
         for pool in pools:
-            pool.shutdown(wait=False, cancel_futures=True)
-        # The garbage collector may end a pass from one of its own threads, which cannot wait.
-        if not threading.current_thread().name.startswith(_THREAD_NAME):
-            for pool in pools:
-                pool.shutdown()
+            pool.shutdown()
