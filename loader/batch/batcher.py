@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from tarfold.loader.batch.buffers import BufferPool
-from tarfold.loader.batch.collate import channels_first, collate
+from tarfold.loader.batch.collate import channels_first, collate, own_columns
 from tarfold.loader.batch.forms import Form
 from tarfold.loader.batch.gather import can_gather, gather
 from tarfold.loader.batch.transforms import Apply, Call
@@ -125,12 +125,13 @@ class Batcher:
         else:
             for form in self.forms.values():
                 entries.update(self._feature(form, run))
-        entries[INDEX] = run.rows.copy()
-        entries[MASK] = mask = np.ones(len(run), bool)
-        mask[len(run) - size + real :] = False
+        entries[INDEX] = entries.pop(INDEX) if self.transform else run.rows.copy()
+        entries[MASK] = mask = entries.pop(MASK) if self.transform else np.ones(len(run), bool)
+        unpadded = len(run) - size + real
+        mask[unpadded:] = False
         errors: list[tuple[DecodeError, ...]] = [()] * len(task.steps)
         for at, error in sorted((run.failures or {}).items()):
-            if mask[at - run.start]:
+            if at - run.start < unpadded:
                 mask[at - run.start] = False
                 errors[(at - run.start) // size] += (error,)
         batches = _split(entries, len(task.steps))
@@ -191,7 +192,8 @@ class Batcher:
                     f"pad names {form.key!r}, which the transform does not return",
                     found=", ".join(map(str, keys)),
                 )
-        rows, entries = run.rows, {}
+        rows = run.rows
+        entries = own_columns(samples, rows)
         for key in keys:
             if key not in (INDEX, MASK):
                 values = [sample.get(key) for sample in samples]

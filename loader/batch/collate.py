@@ -1,6 +1,7 @@
 """Stacking one key of a batch from its samples' values, whatever a transform made of them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from numbers import Number
 from typing import Any
 
@@ -10,11 +11,14 @@ from numpy.typing import NDArray
 
 from tarfold.loader.batch.buffers import BufferPool
 from tarfold.loader.batch.forms import Form
+from tarfold.shards.arguments import wrong
 from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError
+from tarfold.shards.format.features import INDEX, MASK
 
 #: An array, or a list of these.
 Nested = Any
+Shape = tuple[int, ...]
 
 
 class _NotNumbersError(Exception):
@@ -36,6 +40,8 @@ def collate(form: Form, values: list[Any], rows: Ints, pool: BufferPool) -> dict
     from_torch = [isinstance(leaf, torch.Tensor) for leaf in _leaves(values)]
     if not from_torch and form.dtype is None:
         return entries
+    if form.pads_if_needed and len({getattr(value, "shape", None) for value in values}) == 1:
+        form = replace(form, dtype=None, shape=(), padded_axes=0, length_key=None, shape_key=None)
     is_padded = form.padded_axes or form.pad
     if not is_padded and all(isinstance(value, torch.Tensor) for value in values):
         _require_one_shape(form, [tuple(value.shape) for value in values], rows)
@@ -56,7 +62,25 @@ def collate(form: Form, values: list[Any], rows: Ints, pool: BufferPool) -> dict
     # A transform's tensors are channels-first already, by torch's custom.
     if form.is_image and not any(from_torch):
         entries[form.key] = channels_first(form, entries[form.key])
+    if from_torch and all(from_torch):
+        first, *others = {leaf.dtype for leaf in _leaves(values)}
+        if not others and _is_torchs_alone(first):
+            entries[form.key] = torch.from_numpy(entries[form.key]).to(first)
     return entries
+
+
+def own_columns(samples: list[dict[str, Any]], rows: Ints) -> dict[str, Any]:
+    """Stack `__index__` and `__mask__`, which a transform may have set or left out."""
+    index, mask = rows.copy(), np.ones(len(rows), bool)
+    for at, sample in enumerate(samples):
+        for key, column in ((INDEX, index), (MASK, mask)):
+            if (value := sample.get(key)) is None:
+                continue
+            if not (isinstance(value, Number) or getattr(value, "ndim", None) == 0):
+                what = "true or false" if key == MASK else "a row's number"
+                raise wrong(f"the transform's {key}", what, value, "another key for that value")
+            column[at] = value
+    return {INDEX: index, MASK: mask}
 
 
 def channels_first(form: Form, images: NDArray[Any]) -> NDArray[Any]:
@@ -70,7 +94,7 @@ def too_long(form: Form, row: int, size: int, limit: int, axis: int = 0) -> Data
     return DataError(
         f"{form.key!r} of sample {row} has length {size}{f' on axis {axis}' if axis else ''}, "
         f"but is padded to {limit}",
-        fix="a transform that returns it under another key"
+        fix="a transform that cuts it, or gives all one shape under another key"
         if axis
         else f"pad={{{form.key!r}: {size}}} or more, or a transform that cuts it",
     )
@@ -99,7 +123,7 @@ def _stack(form: Form, values: list[Nested], rows: Ints, pool: BufferPool) -> di
             axis, size = misfit.args
             if axis < padded:
                 raise too_long(form, rows[at], size, shape[axis], axis) from None
-            raise _differs(form, rows[at], _extent(value), shape) from None
+            raise _differs(form, rows[at], _extent(value), shape, shapes) from None
     entries = {form.key: out}
     if padded and form.length_key:
         entries[form.length_key] = np.array([0 if v is None else len(v) for v in values], np.int64)
@@ -157,7 +181,14 @@ def _leaves(value: Any) -> Iterator[Any]:
             yield part
 
 
+def _is_torchs_alone(dtype: torch.dtype) -> bool:
+    """Say whether it is a type that NumPy lacks, such as bfloat16. float32 holds their values."""
+    return dtype.is_floating_point and dtype.itemsize < 4 and dtype != torch.float16
+
+
 def _as_arrays(value: Any) -> Nested:
+    if isinstance(value, torch.Tensor):
+        return (value.float() if _is_torchs_alone(value.dtype) else value).numpy(force=True)
     if isinstance(value, list | tuple):
         if not value or not all(isinstance(part, Number) for part in value):
             return [_as_arrays(part) for part in value]
@@ -189,12 +220,17 @@ def _common_dtype(dtypes: set[np.dtype[Any]]) -> str:
 def _require_one_shape(form: Form, shapes: Sequence[tuple[int, ...]], rows: Ints) -> None:
     for row, shape in zip(rows, shapes, strict=True):
         if shape != shapes[0]:
-            raise _differs(form, row, shape, shapes[0])
+            raise _differs(form, row, shape, shapes[0], shapes)
 
 
-def _differs(form: Form, row: int, shape: tuple[int, ...], others: tuple[int, ...]) -> DataError:
-    option = "image_size=(height, width)" if form.is_image else f"pad={{{form.key!r}: length}}"
+def _differs(
+    form: Form, row: int, shape: Shape, others: Shape, shapes: Sequence[Shape]
+) -> DataError:
+    fix = "a transform that gives them one shape"
+    if form.is_image:
+        fix += ", or image_size=(height, width) unless the transform changes their size"
+    elif len({one[1:] for one in shapes}) == 1 and all(shapes):  # `pad` is for the first axis
+        fix += f", or pad={{{form.key!r}: {max(shapes)[0]}}} or more"
     return DataError(
-        f"{form.key!r} of sample {row} has shape {shape}, but others in its batch {others}",
-        fix=f"{option}, or a transform that gives them one shape",
+        f"{form.key!r} of sample {row} has shape {shape}, but others in its batch {others}", fix=fix
     )

@@ -24,6 +24,8 @@ class Form:
     padded_axes: int = 0
     #: The user's own length for the first axis.
     pad: int | None = None
+    #: Whether values that all have one shape stay as they are, and are not padded.
+    pads_if_needed: bool = False
     #: The keys beside it, where it needs them.
     present_key: str | None = None
     length_key: str | None = None
@@ -74,7 +76,13 @@ def _form(
     present = key("present", feature.optional)
     if feature.content == "encoded" and feature.formats[0] in NUMBER_SUFFIXES and decoder.media:
         return Form(feature.key, feature, "int64", present_key=present)
-    if feature.dtype is None or (feature.content in ("image", "audio") and not decoder.media):
+    is_file = feature.content in ("image", "audio", "encoded") and not decoder.media
+    # Someone's .npy members are arrays like any others, but need a form only where they vary.
+    if (
+        feature.dtype is None
+        or is_file
+        or (feature.content == "encoded" and not varies(feature.shape))
+    ):
         return Form(
             feature.key, feature, pad=pad, present_key=present, length_key=key("length", pad)
         )
@@ -100,6 +108,7 @@ def _form(
         shape=(pad, *shape[1:]) if pad and padded else shape,
         padded_axes=padded,
         pad=pad,
+        pads_if_needed=feature.content == "encoded" and transformed and not pad,
         present_key=present,
         length_key=key("length", padded or pad),
         step_length_key=key("step_length", len(lists) == 2 and varies(lists[1:])),

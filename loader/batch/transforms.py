@@ -1,6 +1,7 @@
 """Calling a user's transform, in the loader's threads or in worker processes."""
 
 import inspect
+import os
 import pickle
 import random
 import threading
@@ -14,6 +15,7 @@ import numpy as np
 import torch
 import xxhash
 
+from tarfold.shards.copying import pickle_function
 from tarfold.shards.errors import UsageError
 from tarfold.shards.workers import Workers
 
@@ -77,6 +79,14 @@ class Transform:
 Apply = Callable[[Sequence[Call]], list[Values]]
 
 
+def snapshot(transforms: Sequence[Transform | None]) -> bytes | None:
+    """Return bytes that change when the transforms do, or None if there can be none."""
+    if not any(transforms):
+        return b""
+    pickled = pickle_function(transforms)
+    return pickled and xxhash.xxh3_128_digest(pickled)
+
+
 class Processes:
     """A loader's workers. They take seconds to import torch, so they serve all of its passes."""
 
@@ -99,9 +109,10 @@ class Processes:
                 f"{transform.option} cannot be sent to other processes: {error}",
                 fix="make such objects inside the function, or leave out processes=",
             ) from error
-        key, workers = xxhash.xxh3_128_intdigest(pickled), self._running()
+        key, started, pid = xxhash.xxh3_128_intdigest(pickled), self._running(), os.getpid()
 
         def apply(calls: Sequence[Call]) -> list[Values]:
+            workers = started if os.getpid() == pid else self._running()
             results = workers.call(_apply, key, None, calls)
             if not results:  # that worker lacks the transform
                 results = workers.call(_apply, key, pickled, calls)

@@ -1,14 +1,26 @@
 """What a batch holds: fixed shapes for ragged and optional features, and transforms' results."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
 
-from tarfold.loader import Loader
+from tarfold.loader import Dataset, Loader
 from tarfold.loader.batch.buffers import BufferPool
 from tarfold.shards import DataError, UsageError
 
-from support import Steps, assert_same, encode, in_source_order, own_features, pixels
+from support import (
+    Steps,
+    assert_same,
+    convert_quietly,
+    encode,
+    in_source_order,
+    own_features,
+    pixels,
+    warnings_of,
+    write_records,
+)
 
 pytestmark = pytest.mark.usefixtures("either_code")
 
@@ -60,6 +72,7 @@ def test_a_feature_list_is_padded_in_both_directions(ordered):
 
 
 @pytest.mark.parametrize("transform", [None, dict])
+@pytest.mark.filterwarnings("ignore:1 of 2 samples have no")
 def test_a_batch_keeps_its_shapes_where_no_sample_has_a_feature(ordered, transform):
     rich = {"n": 1, "image": encode(pixels()), "f": 0.5, "wide": np.ones(20), "text": "a"}
     ds = ordered([rich, {"n": 2}])
@@ -181,3 +194,46 @@ def test_a_large_array_is_reused_only_once_nothing_refers_to_it():
     del tensor
     assert len(pool._free[2**21]) == 1
     assert pool.empty((2**20, 2), "uint8").ctypes.data == address
+
+
+@pytest.mark.parametrize("false", [False, np.False_, torch.tensor(False), 0])
+def test_a_transform_can_mask_a_sample(ordered, false):
+    ds = ordered([{"n": n} for n in range(3)])
+    batch = first(ds, 4, transform=lambda one: {"__mask__": false} if one["n"] == 1 else {})
+    assert batch["__mask__"].tolist() == [True, False, True, False]
+    assert not first(ds, 4, transform=lambda one: {"__mask__": True})["__mask__"][3]
+    with pytest.raises(UsageError, match="__mask__ must be true or false"):
+        first(ds, transform=lambda one: {"__mask__": np.ones(5, bool)})
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.bfloat16, torch.float8_e4m3fn, torch.float16, torch.float32]
+)
+def test_any_tensor_from_a_transform_can_be_padded(ordered, dtype):
+    def ones(sample):
+        return {"x": torch.ones(sample["n"], requires_grad=True).to(dtype)}
+
+    batch = first(ordered([{"n": 1}, {"n": 2}]), transform=ones, pad={"x": 3})
+    assert (batch["x"].dtype, batch["x"].float().tolist()) == (dtype, [[1, 0, 0], [1, 1, 0]])
+
+
+@pytest.mark.parametrize("make_array", [np.ones, torch.ones])
+def test_padding_is_advised_only_where_it_works(ordered, make_array):
+    ds = ordered([{"n": 4}, {"n": 5}])
+    with pytest.raises(DataError, match=r"try: +a transform that gives them one shape$"):
+        first(ds, transform=lambda one: {"x": make_array((3, one["n"], one["n"]))})
+    options = {"transform": lambda one: {"x": make_array((one["n"], 3))}}
+    with pytest.raises(DataError, match=r"pad=\{'x': 5\}"):
+        first(ds, **options)
+    assert first(ds, pad={"x": 5}, **options)["x.length"].tolist() == [4, 5]
+
+
+def test_samples_that_lack_the_main_feature_are_counted_and_the_advice_works(tmp_path):
+    records = [{"n": n, "photo": encode(pixels()) if n % 4 else None} for n in range(12)]
+    said = convert_quietly(write_records(tmp_path / "in", records), tmp_path / "out")
+    ds = Dataset(tmp_path / "out")
+    advice = warnings_of(Loader, ds, 4)
+    assert advice.startswith("3 of 12 samples have no 'photo'") and advice in said
+    whole = eval(re.search(r"ds\.select.*\)", advice)[0])
+    assert sorted(first(whole)["n"].tolist()) == [n for n in range(12) if n % 4]
+    assert not warnings_of(Loader, whole, 4) + warnings_of(Loader, ds, 4, features="n")

@@ -200,3 +200,14 @@ def test_an_epoch_leaves_nothing_behind_per_sample(make, tmp_path):
         tmp_path / "0/out",
     )
     assert int(said) < 5000
+
+
+@pytest.mark.parametrize("processes", [0, 1])
+@pytest.mark.parametrize("option", ["transform", "batch_transform"])
+def test_a_changed_transform_reaches_a_persistent_loaders_next_pass(ds, option, processes):
+    settings = {"scale": 1}
+    options = {option: lambda one: {"n": one["n"] * 0 + settings["scale"]}, "processes": processes}
+    loader = Loader(ds.select(range(40)), 10, persistent=True, **options)
+    for scale in (1, 2, 2, 3):
+        settings["scale"] = scale
+        assert {int(n) for batch in loader for n in batch["n"]} == {scale}
