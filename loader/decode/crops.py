@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tarfold import core
+from tarfold.shards.arguments import switch
 from tarfold.shards.arrays import Ints, ceil_div
 from tarfold.shards.errors import UsageError
 from tarfold.shards.hashing import derive
@@ -56,6 +57,7 @@ class RandomCrop:
     flip: bool = True
 
     def __post_init__(self) -> None:
+        switch("flip", self.flip)
         for name, most in (("scale", 1), ("ratio", 1000)):
             pair = getattr(self, name)
             is_pair = isinstance(pair, tuple | list) and len(pair) == 2

@@ -1,6 +1,5 @@
 """From raw samples to the values that `ds[i]` and a transform see."""
 
-import gzip
 import io
 import json
 import math
@@ -30,6 +29,7 @@ from tarfold.shards.format.media import (
     NUMBER_SUFFIXES,
     media_format,
 )
+from tarfold.shards.format.members import npy_numbers, unzipped
 from tarfold.shards.format.tar import npy_array
 
 #: Takes the place of each sample that cannot be decoded. Without it, that is an error.
@@ -231,13 +231,14 @@ def _decode_member(data: bytes, feature: Feature) -> Any:
     suffix = feature.formats[0]
     if suffix not in ENCODED_SUFFIXES:
         raise ValueError(f"tarfold does not decode {suffix} files")
-    if feature.source_name.endswith(".gz"):
-        data = gzip.decompress(data)
+    data = unzipped(feature.source_name, data)
     # Importing webdataset imports torch, which the commonest members should not need.
     if suffix in NUMBER_SUFFIXES:
         return int(data)
     if suffix == "json":
         return json.loads(data)
+    if suffix == "npy" and (array := npy_numbers(data)) is not None:
+        return array
     with needs_extra("torch"):
         from webdataset.autodecode import decoders
     return decoders[suffix](data)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tarfold import core
 from tarfold.loader.decode.crops import SCALES, Cut, Extent, Size
+from tarfold.loader.decode.jpeg_end import with_end_marker
 from tarfold.shards.format import media
 from tarfold.shards.format.features import Feature
 
@@ -40,10 +41,12 @@ def decode_image(
     if encoding not in media.IMAGE_FORMATS:
         raise ValueError(f"its {len(data):,} bytes are no image file")
     channels = feature.item_shape[2]
+    if encoding == "jpeg":
+        data = with_end_marker(data)
     is_usual = encoding == "jpeg" and feature.dtype == "uint8" and channels in _JPEG_COLOURS
     if is_usual and (decoded := _turbo_jpeg(data, _JPEG_COLOURS[channels], scales)):
         return decoded
-    pixels = _conform(_any_image(data, encoding, feature.mask and channels == 1), feature)
+    pixels = _conform(_any_image(data, encoding, feature), feature)
     return Decoded(Extent(*pixels.shape[:2]), {1: np.ascontiguousarray(pixels)})
 
 
@@ -54,6 +57,7 @@ def _turbo_jpeg(
     try:
         height, width, stored_colours, _ = simplejpeg.decode_jpeg_header(data)
         if stored_colours in ("CMYK", "YCCK"):
+            simplejpeg.decode_jpeg(data, "CMYK", min_height=1, min_width=1)  # to notice damage
             return None
         extent, levels = Extent(height, width, SCALES[-1]), {}
         for scale in scales(extent):
@@ -67,7 +71,7 @@ def _turbo_jpeg(
     return Decoded(extent, levels)
 
 
-def _any_image(data: memoryview, encoding: str, as_numbers: bool) -> NDArray[Any]:
+def _any_image(data: memoryview, encoding: str, feature: Feature) -> NDArray[Any]:
     """Decode to grey, grey and alpha, RGB, RGBA or a TIFF's bands, at the file's own depth."""
     pixels = None
     if encoding == "png" and media.is_deep_png(data):
@@ -80,7 +84,11 @@ def _any_image(data: memoryview, encoding: str, as_numbers: bool) -> NDArray[Any
         pixels = _plain_tiff(data)
     if pixels is None:
         image = media.open_with_pillow(data, encoding)
-        if as_numbers and image.mode in ("P", "1"):
+        # The first release measured such a TIFF as turned, and its datasets promise that shape.
+        sides = zip(media.stored_size(image)[::-1], feature.shape, strict=False)
+        if all(least <= side <= most for side, (least, most) in sides):
+            image = media.as_stored(image)
+        if feature.mask and feature.item_shape[2] == 1 and image.mode in ("P", "1"):
             return np.atleast_3d(np.asarray(image)).astype(np.uint8)
         if image.mode == "1":
             image = image.convert("L")

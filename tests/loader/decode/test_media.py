@@ -284,3 +284,54 @@ def test_sounds_decode_exactly_and_are_padded(load, format):
     assert_same([one["sound"] for one in ds], [sound / np.float32(2**15) for sound in sounds])
     batch = first(ds)
     assert (batch["sound"].shape, batch["sound.length"].tolist()) == ((2, 700, 1), [300, 700])
+
+
+@pytest.mark.parametrize(
+    ("name", "is_mask"),
+    [
+        *((name, False) for name in ("unlabeled_image", "classic", "segway", "class_image")),
+        *((name, True) for name in ("mask", "class/encoded", "gtLabels", "segmap")),
+    ],
+)
+def test_only_a_whole_word_of_its_name_makes_a_picture_a_mask(load, name, is_mask):
+    assert load([encode(pixels())], name).features[name].mask == is_mask
+
+
+JPEGS = {"baseline": {}, "progressive": {"progressive": True}, "CMYK": {"mode": "CMYK"}}
+
+
+@pytest.mark.parametrize("options", JPEGS.values(), ids=JPEGS)
+def test_a_jpeg_that_lacks_only_its_end_marker_has_all_its_pixels(load, options):
+    data = encode(pixels(64, 64), "JPEG", **options)
+    for size in (None, (16, 16)):
+        whole, cut = first(load([data, data[:-2]]), image_size=size)["image"]
+        assert torch.equal(whole, cut)
+
+
+@pytest.mark.parametrize("options", JPEGS.values(), ids=JPEGS)
+def test_a_jpeg_that_lacks_any_pixels_is_broken(load, options):
+    data = encode(pixels(64, 64), "JPEG", **options)
+    cuts = [data[:-30], data[:-30] + bytes(30), data[: data.rindex(b"\xff\xda")]]
+    batch = first(load([data] * 3 + cuts), on_error="mask")
+    assert batch["__mask__"].tolist() == [True] * 3 + [False] * 3
+
+
+def turned(image, format, mode=None):
+    (exif := Image.Exif())[274] = 6
+    return encode(image, format, mode, exif=exif)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+def test_images_that_a_viewer_would_turn_are_counted(tmp_path, format):
+    images = [encode(pixels(8, 16), format), *[turned(pixels(8, 16), format)] * 2]
+    source = write_records(tmp_path / "in", [{"image": one} for one in images])
+    assert "2 images of 'image' have an EXIF orientation" in convert_quietly(source, tmp_path / "a")
+    assert first(Dataset(tmp_path / "a"))["image"].shape == (3, 3, 8, 16)
+
+
+@pytest.mark.parametrize("size", [(8, 16), (16, 16)])
+def test_a_turned_tiff_and_its_palette_mask_agree(make, size):
+    mask = np.arange(size[0] * size[1], dtype=np.uint8).reshape(*size, 1) // 16
+    record = {"image": turned(mask.repeat(3, 2), "TIFF"), "mask": turned(mask, "TIFF", "P")}
+    sample = make([record])[0]
+    assert_same([sample["image"][..., :1], sample["mask"]], [mask, mask])
