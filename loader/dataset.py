@@ -4,6 +4,7 @@ import copy
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,8 +15,17 @@ from tarfold.loader.fetch.reader import Reader
 from tarfold.loader.fetch.table import read_table
 from tarfold.loader.order.ranks import find_ranks, given_ranks, require_own_thread
 from tarfold.loader.order.view import View
+from tarfold.loader.pitfalls import warn_of_leaks
 from tarfold.loader.selection import Selection
-from tarfold.shards.errors import UsageError, needs_extra, whole_number
+from tarfold.shards.arguments import (
+    WrongTypeError,
+    by_name,
+    refuse_option,
+    several,
+    switch,
+    whole_number,
+)
+from tarfold.shards.errors import UsageError, needs_extra
 from tarfold.shards.format import TRAIN_ONLY, UNLABELLED
 from tarfold.shards.format.concat import Joined, join
 from tarfold.shards.format.features import Feature
@@ -25,6 +35,10 @@ from tarfold.shards.storage.places import Path, open_store
 
 if TYPE_CHECKING:
     from tarfold.loader.webdataset import Pipeline
+
+
+class _PositionError(UsageError, IndexError):
+    """Also ends a `for` loop over a dataset."""
 
 
 class Dataset:
@@ -49,12 +63,16 @@ class Dataset:
         cache: Cache | Path | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        source = _open(url, storage_options)
+        source = _open(url, by_name("storage_options", storage_options, "{'skip_signature': True}"))
         if cache is not None:
             source = replace(source, store=cached(source.store, source.manifest, cache))
         reader = Reader(source)
-        whole = View(np.arange(len(reader.edges) - 1), reader.edges[:-1], reader.edges)
-        self._selection = Selection(reader, whole, bool(decode))
+        self._selection = Selection(reader, View.whole(reader.edges), switch("decode", decode))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        refuse_option(self, name, ("url", "decode", "cache", "storage_options"), "Dataset")
+        refuse_option(self, name, ("transform",), "Loader")
+        super().__setattr__(name, value)
 
     @property
     def num_folds(self) -> int:
@@ -86,11 +104,11 @@ class Dataset:
         try:
             position = operator.index(position)
         except TypeError:
-            raise TypeError(
+            raise WrongTypeError(
                 f"ds[i] takes one position, not {position!r}: see ds.select() and ds.table()"
             ) from None
         if not -len(self) <= position < len(self):
-            raise IndexError(f"there is no position {position} among {len(self):,} samples")
+            raise _PositionError(f"there is no position {position} among {len(self):,} samples")
         return self._selection.sample(position % len(self))
 
     def split(self, fold: int, train_only: bool = True) -> tuple["Dataset", "Dataset"]:
@@ -104,20 +122,27 @@ class Dataset:
                 "a dataset of one fold cannot be split",
                 fix="use it whole, or convert it with --folds 5",
             )
-        held_out, reader = self.folds([fold]), self._selection.reader
-        others = set(range(self.num_folds)) - {fold} | ({TRAIN_ONLY} if train_only else set())
+        fold, reader = whole_number("fold", fold, 0, self.num_folds - 1), self._selection.reader
+        others = set(range(self.num_folds)) - {fold}
+        if switch("train_only", train_only):
+            others.add(TRAIN_ONLY)
         shards = zip(reader.edges, reader.manifest.shards, strict=False)
         barred = [
             start + row for start, shard in shards for row in dict(shard.barred).get(fold, ())
         ]
         train = self._selection.in_folds(others).without(np.array(barred, np.int64))
-        return self._with(train), held_out
+        held_out = self._selection.in_folds({fold})
+        warn_of_leaks(self._selection, held_out, train)
+        return self._with(train), self._with(held_out)
 
     def folds(self, folds: Iterable[int]) -> "Dataset":
         """Return the samples of these folds."""
-        numbers = folds if isinstance(folds, Iterable) else [folds]
+        numbers = several("folds", folds, Integral, "a fold's number")
         chosen = {whole_number("fold", number, 0, self.num_folds - 1) for number in numbers}
-        return self._with(self._selection.in_folds(chosen))
+        view = self._selection.in_folds(chosen)
+        others = self._selection.in_folds(set(range(self.num_folds)) - chosen)
+        warn_of_leaks(self._selection, view, others)
+        return self._with(view)
 
     def unlabelled(self) -> "Dataset":
         """Return the samples with no label, such as those of test files. They are in no fold."""
@@ -133,7 +158,8 @@ class Dataset:
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
         """Tabulate `__index__`, `__fold__`, `__label__`, `__source__` and the small features.
 
-        It reads no shard. The fold is -1 for unlabelled samples, and -2 for train-only ones.
+        It reads no shard. The fold is -1 for unlabelled samples, and -2 for train-only ones. On
+        request, `NAME.present` says which samples have a feature.
         """
         return read_table(self._selection.reader, self._selection.view, columns)
 

@@ -1,5 +1,6 @@
 """`Loader`: the options, the rank and the epoch, around a stream of batches."""
 
+import inspect
 import logging
 import sys
 import time
@@ -13,7 +14,7 @@ from tarfold import core
 from tarfold.loader.batch.batcher import Batch, Batcher, Built
 from tarfold.loader.batch.forms import make_forms
 from tarfold.loader.batch.pinning import Pin
-from tarfold.loader.batch.transforms import Processes, Transform
+from tarfold.loader.batch.transforms import Processes, Transform, snapshot
 from tarfold.loader.dataset import Dataset, selection_of
 from tarfold.loader.decode.crops import Crop, Framing, Size
 from tarfold.loader.decode.labels import Labeller
@@ -28,19 +29,27 @@ from tarfold.loader.order.ranks import (
     require_own_thread,
     thread_replica,
 )
+from tarfold.loader.order.spread import TAPES
 from tarfold.loader.order.state import Position
 from tarfold.loader.order.tape import Order, Shuffle
+from tarfold.loader.pitfalls import warn_of_gaps
+from tarfold.loader.predictions.origin import mark
 from tarfold.loader.prefetch.timing import Meter
 from tarfold.loader.stream import Stream
-from tarfold.shards.errors import UsageError, whole_number
+from tarfold.shards.arguments import by_name, one_of, refuse_option, switch, whole_number
+from tarfold.shards.errors import UsageError
 from tarfold.shards.format.features import LABEL
 from tarfold.shards.format.manifest import digest
+from tarfold.shards.format.media import MAX_PIXELS
 from tarfold.shards.machine import available_cpus
 from tarfold.shards.storage.places import is_remote
+from tarfold.shards.workers import in_one_process
 
 _LOG = logging.getLogger("tarfold")
 _MOST_THREADS = 32
 _LOGGED_ERRORS = 10
+#: Anything larger is a slip, and would fail only once the memory has run out.
+_MOST_ASKED, _LARGEST_BATCH, _LONGEST = 1024, 2**28, 2**31 - 1
 
 
 class Loader:
@@ -104,29 +113,34 @@ class Loader:
             raise UsageError(
                 f"Loader takes a Dataset, not {type(ds).__name__}", fix="Dataset(path)"
             )
-        if shuffle not in (True, False, "full"):
-            raise UsageError(f"shuffle must be True, False or 'full', not {shuffle!r}")
-        if on_error not in ("raise", "mask"):
-            raise UsageError(f"on_error must be 'raise' or 'mask', not {on_error!r}")
+        shuffle = one_of("shuffle", shuffle, True, False, "full")
+        on_error = one_of("on_error", on_error, "raise", "mask")
         self._selection = selection = selection_of(ds)
-        self._batch_size = whole_number("batch_size", batch_size, 1)
+        self._batch_size = whole_number("batch_size", batch_size, 1, _LARGEST_BATCH)
         self._balance = None if balance is None else _balance(ds, balance)
         self._shuffle: Shuffle = "full" if shuffle == "full" or self._balance else bool(shuffle)
-        self._drop_last = bool(self._shuffle if drop_last is None else drop_last)
-        self._tape = selection.tape(seed)
+        self._drop_last = (
+            bool(self._shuffle) if drop_last is None else switch("drop_last", drop_last)
+        )
+        self._tape = selection.tape(seed, None if self._shuffle is True else 1)
         self._view = selection.rows_for(self._shuffle is True)
         self._ranks = given_ranks(rank, world_size)
-        self._persistent = persistent
-        self._threads = None if threads is None else whole_number("threads", threads, 0)
-        self._processes = Processes(whole_number("processes", processes, 0))
-        self._pin_memory = pin_memory
+        self._persistent = switch("persistent", persistent)
+        self._threads = (
+            None if threads is None else whole_number("threads", threads, 0, _MOST_ASKED)
+        )
+        self._processes = Processes(whole_number("processes", processes, 0, _MOST_ASKED))
+        self._pin_memory = switch("pin_memory", pin_memory)
         self._transforms = (
             Transform.of(transform, "transform"),
             Transform.of(batch_transform, "batch_transform"),
         )
         chosen, framing = selection.features(features), Framing(_image_size(image_size, crop), crop)
         decoder = selection.decoder(chosen, framing)
-        lengths = {key: whole_number(f"pad[{key!r}]", n, 1) for key, n in (pad or {}).items()}
+        lengths = {
+            key: whole_number(f"pad[{key!r}]", length, 1, _LONGEST)
+            for key, length in by_name("pad", pad, "{'tokens': 192}").items()
+        }
         self._batcher = Batcher(
             forms=make_forms(chosen, decoder, lengths, transform is not None),
             decoder=decoder,
@@ -136,10 +150,16 @@ class Loader:
         )
         #: By replica, where replicas are threads that share this loader; else under None.
         self._epochs: dict[int | None, Epochs] = {None: Epochs(Position(0))}
-        self._loaded: dict[str, Any] | None = None
         self._masked = 0
         self._meters: dict[int | None, Meter] = {}
         self._announced: set[Ranks] = set()
+        warn_of_gaps(selection, chosen)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # Some programs note the batch size on a loader, for their trainer.
+        if not (name == "batch_size" and value == vars(self).get("_batch_size")):
+            refuse_option(self, name, OPTIONS, "Loader")
+        super().__setattr__(name, value)
 
     @property
     def masked(self) -> int:
@@ -156,7 +176,7 @@ class Loader:
         """Make the next pass epoch number `epoch`. A loaded state in that epoch keeps its step."""
         epoch = whole_number("epoch", epoch, 0)
         for epochs in self._addressed():
-            epochs.set_epoch(epoch)
+            epochs.cursor.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last batch handed over, as plain JSON values.
@@ -164,20 +184,20 @@ class Loader:
         It is the same on every rank, and resumes on any number of ranks with the same global batch.
         """
         order = self._order(self._own_ranks().world_size)
-        return state.save(self._own_epochs().position, self._facts(order))
+        return state.save(self._own_epochs().cursor.position, self._tape.number, self._facts(order))
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Make the next pass go on from `saved`, with the batches of an unbroken run."""
-        world_size = self._own_ranks().world_size
-        wanted = saved.get("global_batch") if isinstance(saved, Mapping) else None
+        tape = self._selection.tape(self._tape.seed, state.order_of(saved, TAPES))
+        world_size, wanted = self._own_ranks().world_size, saved.get("global_batch")
         # Before a launch there seems to be one rank. The next pass checks the real number.
         if self._ranks is None and world_size == 1 and isinstance(wanted, int):
             world_size = max(wanted // self._batch_size, 1)
         order = self._any_order(world_size)
         position = state.position_of(saved, self._facts(order), order.steps)
-        self._loaded = dict(saved)
+        self._tape = tape
         for epochs in self._addressed():
-            epochs.move_to(position)
+            epochs.cursor.move_to(position)
 
     def stats(self) -> dict[str, Any]:
         """Report the current or last pass's speed, and how long the caller waited for what.
@@ -216,10 +236,11 @@ class Loader:
             threads=share if self._threads is None else self._threads,
             processes=self._processes.count,
             finish=finish,
+            transforms=snapshot(self._transforms) if self._persistent else None,
         )
         epochs = self._own_epochs()
-        if self._loaded and epochs.start == (self._loaded["epoch"], self._loaded["step"]):
-            state.position_of(self._loaded, self._facts(stream.order), stream.order.steps)
+        if saved := epochs.cursor.start.global_batch:
+            state.require_same({"global_batch": saved}, {"global_batch": stream.order.global_batch})
         if ranks not in self._announced:
             self._announced.add(ranks)
             _announce(
@@ -230,7 +251,7 @@ class Loader:
             _warn_of_plain_python()
         meter = Meter(stream.threads, is_remote(stream.reader.store.url("")))
         self._meters[thread_replica()] = meter
-        return self._hand_over(epochs.begin(stream, self._persistent), meter)
+        return self._hand_over(in_one_process(epochs.begin(stream, self._persistent)), meter)
 
     def _hand_over(
         self, batches: Generator[Built, None, None], meter: Meter
@@ -251,10 +272,11 @@ class Loader:
             if self._masked <= _LOGGED_ERRORS:
                 last = "; loader.masked counts the rest" if self._masked == _LOGGED_ERRORS else ""
                 _LOG.warning("masked: %s%s", str(error).splitlines()[0], last)
+        mark(built.batch, self._selection.reader.fingerprint)
         return built.batch
 
     def _own_epochs(self) -> Epochs:
-        return self._epochs.setdefault(thread_replica(), Epochs(self._epochs[None].start))
+        return self._epochs.setdefault(thread_replica(), Epochs(self._epochs[None].cursor.start))
 
     def _any_order(self, world_size: int) -> Order:
         size, draw = self._batch_size * world_size, self._balance.draw if self._balance else None
@@ -271,6 +293,9 @@ class Loader:
                 else "a view that has samples",
             )
         return order
+
+
+OPTIONS = frozenset(inspect.signature(Loader).parameters)
 
 
 def batches_of(loader: Loader, finish: Callable[[Batch], Batch]) -> Generator[Batch, None, None]:
@@ -306,10 +331,15 @@ def _balance(ds: Dataset, weights: Weights) -> Balance:
 
 
 def _image_size(size: Sequence[int] | None, crop: Crop | None) -> Size | None:
-    if crop is not None and not (isinstance(crop, Crop) and size):
+    if crop is not None and not (isinstance(crop, Crop) and size is not None):
         raise UsageError("crop takes RandomCrop() or CenterCrop(), and needs image_size")
     if size is None:
         return None
-    if not isinstance(size, Sequence) or len(size) != 2:
+    if not isinstance(size, Sequence) or isinstance(size, bytes) or len(size) != 2:
         raise UsageError(f"image_size must be (height, width), not {size!r}")
-    return whole_number("image_size", size[0], 1), whole_number("image_size", size[1], 1)
+    height, width = (whole_number("image_size", side, 1) for side in size)
+    if height * width > MAX_PIXELS:
+        raise UsageError(
+            f"image_size {height} x {width} is past the limit of {MAX_PIXELS:,} pixels"
+        )
+    return height, width

@@ -1,6 +1,6 @@
 """A view as a `webdataset` pipeline, with tarfold's split between ranks and its checksums."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Executor
 from typing import Any
 
@@ -15,10 +15,11 @@ from tarfold.loader.fetch.reader import RawSamples
 from tarfold.loader.order.ranks import Ranks
 from tarfold.loader.prefetch.threads import thread_pools
 from tarfold.loader.selection import Selection
-from tarfold.shards.errors import UsageError, whole_number
+from tarfold.shards.arguments import one_of, whole_number
+from tarfold.shards.errors import StorageError, UsageError
 from tarfold.shards.format.features import INDEX, LABEL, MASK
 from tarfold.shards.format.tar import BLOCK, member_suffix, sample_key
-from tarfold.shards.workers import ahead
+from tarfold.shards.workers import ahead, in_one_process
 
 #: Blocks that are read, and shuffled, together.
 _BLOCKS_MIXED = 8
@@ -28,8 +29,7 @@ class Samples(IterableDataset[dict[str, Any]]):
     """A rank takes one run of the epoch's order, and each of its workers a part of that."""
 
     def __init__(self, selection: Selection, shuffle: bool, seed: int, ranks: Ranks) -> None:
-        if shuffle not in (True, False):
-            raise UsageError(f"shuffle must be True or False, not {shuffle!r}")
+        shuffle = one_of("shuffle", shuffle, True, False)
         self._reader, self._tape, self._shuffle = selection.reader, selection.tape(seed), shuffle
         self._view = view = selection.rows_for(shuffle)
         whole, rest = divmod(len(view), ranks.world_size)
@@ -40,10 +40,20 @@ class Samples(IterableDataset[dict[str, Any]]):
                 f"{len(view)} samples leave none for each of {ranks.world_size} ranks",
                 fix="a view that has more samples",
             )
-        # In shared memory, so that a DataLoader's persistent workers see it change.
-        self.epoch = torch.zeros((), dtype=torch.int64).share_memory_()
+        try:
+            # In shared memory, so that a DataLoader's persistent workers see it change.
+            self.epoch = torch.zeros((), dtype=torch.int64).share_memory_()
+        except RuntimeError as error:
+            raise StorageError(
+                "ds.webdataset() needs a few bytes of shared memory, and /dev/shm gives none",
+                found=str(error).partition("\n")[0],
+                fix="make room there, as with docker's --shm-size; or a Loader, which needs none",
+            ) from None
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        return in_one_process(self._share())
+
+    def _share(self) -> Generator[dict[str, Any], None, None]:
         info = get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         start, stop = (self._start + self._count * n // workers for n in (worker, worker + 1))

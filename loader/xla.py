@@ -6,13 +6,14 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tarfold.shards.arguments import refuse_option, wrong
 from tarfold.shards.errors import DataError, MissingExtraError, UsageError, needs_extra
 
 with needs_extra("xla"):
     import torch
 
     from tarfold.loader.batch.batcher import Batch
-    from tarfold.loader.loader import Loader, batches_of, share_of
+    from tarfold.loader.loader import OPTIONS, Loader, batches_of, share_of
 
 try:
     import torch_xla
@@ -49,7 +50,15 @@ class DeviceLoader:
         if not isinstance(loader, Loader):
             raise UsageError(f"DeviceLoader takes a tarfold Loader, not {type(loader).__name__}")
         self._loader = loader
-        self._device = None if device is None else torch.device(device)
+        try:
+            self._device = None if device is None else torch.device(device)
+        except (RuntimeError, TypeError, ValueError):
+            raise wrong("device", "a torch device, such as 'xla'", device) from None
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not (name == "batch_size" and value == share_of(self._loader)[1]):
+            refuse_option(self, name, OPTIONS, "Loader")
+        super().__setattr__(name, value)
 
     @property
     def device(self) -> torch.device:

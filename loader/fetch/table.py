@@ -5,12 +5,15 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from tarfold.loader.fetch.reader import Reader
 from tarfold.loader.order.view import View
+from tarfold.shards.arguments import texts
 from tarfold.shards.arrays import Ints, spans
 from tarfold.shards.errors import UsageError
-from tarfold.shards.format.features import FOLD, INDEX, LABEL, SOURCE
+from tarfold.shards.format.features import FOLD, INDEX, LABEL, SOURCE, Feature
 from tarfold.shards.format.index import feature_column, index_schema, read_index_table
 
 
@@ -23,10 +26,10 @@ def read_table(reader: Reader, view: View, columns: Sequence[str] | None) -> pa.
         if feature.storage == "inline" and feature.present
     }
     known = [INDEX, FOLD, *stored]
-    columns = known if columns is None else columns
-    wanted = [columns] if isinstance(columns, str) else list(columns)
+    presences = {f"{feature.key}.present": feature for feature in manifest.features}
+    wanted = known if columns is None else texts("columns", columns)
     for name in wanted:
-        if name not in known:
+        if name not in known and name not in presences:
             raise UsageError(
                 f"the table has no column {name!r}",
                 found=", ".join(known),
@@ -38,10 +41,12 @@ def read_table(reader: Reader, view: View, columns: Sequence[str] | None) -> pa.
         if name == INDEX:
             return pa.array(spans(view.starts, view.counts))
         if name == FOLD:
-            return pa.array(_by_shard(view, [shard.fold for shard in manifest.shards]))
+            return pa.array(by_shard(view, [shard.fold for shard in manifest.shards]))
         if name == SOURCE:
             files = pa.array([source.name for source in manifest.sources], pa.large_string())
             return files.take(_sources(reader, view, table))
+        if name not in stored:
+            return pa.array(read_presence(reader, view, presences[name]))
         values = table[stored[name]]
         return values.cast(pa.int64()) if name == LABEL and values.type == pa.int32() else values
 
@@ -58,7 +63,34 @@ def read_columns(reader: Reader, view: View, names: Sequence[str]) -> pa.Table:
     sizes = np.diff(reader.edges)[shards]
     bases = np.cumsum(sizes) - sizes - reader.edges[shards]
     picks = spans(view.starts + bases[np.searchsorted(shards, view.shards)], view.counts)
-    return table if np.array_equal(picks, np.arange(len(table))) else table.take(picks)
+    return table if np.array_equal(picks, np.arange(len(table))) else _take(table, picks)
+
+
+def read_presence(reader: Reader, view: View, feature: Feature) -> NDArray[np.bool_]:
+    """Say for each of a view's samples whether it has the feature."""
+    if not feature.optional or not feature.present:
+        return np.full(len(view), bool(feature.present))
+    if name := feature_column(feature):
+        return np.asarray(read_columns(reader, view, [name])[name].is_valid())
+    members = read_columns(reader, view, ["member_feature"])["member_feature"]
+    is_its = pc.equal(pc.list_flatten(members), reader.manifest.features.index(feature))
+    present = np.zeros(len(view), bool)
+    present[pc.list_parent_indices(members).filter(is_its).to_numpy()] = True
+    return present
+
+
+def _take(table: pa.Table, picks: Ints) -> pa.Table:
+    """Take rows. One array holds at most 2 GiB of text, so a column with more gets a large type."""
+    large = pa.schema([(field.name, _large(field.type)) for field in table.schema])
+    pairs = zip(table.cast(large).take(picks).columns, table.schema.types, strict=True)
+    columns = [one.cast(kind) if one.nbytes < 2**31 else one for one, kind in pairs]
+    return pa.table(columns, names=table.column_names)
+
+
+def _large(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_list(kind):
+        return pa.large_list(_large(kind.value_type))
+    return {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}.get(kind, kind)
 
 
 def source_order(reader: Reader, view: View) -> Ints:
@@ -70,9 +102,10 @@ def source_order(reader: Reader, view: View) -> Ints:
 
 
 def _sources(reader: Reader, view: View, table: pa.Table) -> Ints:
-    sources: Ints = table["source"].to_numpy() + _by_shard(view, reader.source.source_shifts)
+    sources: Ints = table["source"].to_numpy() + by_shard(view, reader.source.source_shifts)
     return sources
 
 
-def _by_shard(view: View, values: Sequence[int]) -> Ints:
+def by_shard(view: View, values: Sequence[int]) -> Ints:
+    """Give each of a view's samples the value of its shard."""
     return np.repeat(np.array(values, np.int64)[view.shards], view.counts)

@@ -291,7 +291,7 @@ def test_the_rank_is_read_from_the_launcher_when_it_is_needed(ds, monkeypatch, n
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"batch_size": 0}, "batch_size must be a whole number of at least 1"),
+        ({"batch_size": 0}, "batch_size must be a whole number from 1 to"),
         ({"batch_size": 1001, "shuffle": True}, "no steps: 1,000 samples"),
         ({"rank": 1}, "both rank and world_size"),
         ({"rank": 2, "world_size": 2}, "rank must be a whole number from 0 to 1"),

@@ -1,5 +1,9 @@
 """Predictions from any ranks come out once each, under the users' ids, in the source's order."""
 
+import copy
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +11,7 @@ import torch
 from tarfold.loader import Dataset, Loader, Predictions
 from tarfold.shards import DataError, UsageError
 
-from support import convert_quietly, write_records
+from support import convert_quietly, in_source_order, warnings_of, write_records
 
 
 @pytest.fixture(scope="module")
@@ -80,3 +84,122 @@ def test_ids_stay_text_and_other_datasets_in_the_folder_stay_apart(make, tmp_pat
     assert Predictions(hostile, tmp_path).table("x")["id"][0].as_py() == "=1+1"
     table = Predictions(nameless, tmp_path).table("x").to_pydict()
     assert table == {"id": ["in.tfrec:0", "in.tfrec:1"], "x": [2, 2]}
+
+
+def whole(ds):
+    return next(iter(Loader(ds, len(ds))))
+
+
+@pytest.mark.parametrize("count", [30, 50, 70])
+def test_another_datasets_batch_is_refused(ds, make, tmp_path, count):
+    other = make([{"name": f"test-{n}", "n": n} for n in range(count)], id="name")
+    with pytest.raises(UsageError, match="this batch is not from the dataset"):
+        Predictions(ds, tmp_path).add(whole(other), np.zeros(count))
+
+
+def test_a_copy_of_another_datasets_batch_is_told_by_its_ids(ds, make, tmp_path):
+    batch = copy.deepcopy(whole(make([{"name": f"test-{n}"} for n in range(50)], id="name")))
+    batch["__index__"] = batch["__index__"].clone()
+    with pytest.warns(UserWarning, match="by its 'name', this batch is not from"):
+        Predictions(ds, tmp_path).add(batch, np.zeros(50))
+
+
+def test_the_same_samples_at_another_size_may_share_a_table(make, tmp_path):
+    small, large = (
+        make([{"id": n, "x": np.arange(size) + n} for n in range(9)], id="id") for size in (20, 40)
+    )
+    Predictions(small, tmp_path).add(batch := whole(large), batch["id"])
+    assert Predictions(small, tmp_path).table("y")["y"].to_pylist() == list(range(9))
+
+
+def test_a_file_that_was_copied_from_another_datasets_run_is_refused(ds, make, tmp_path):
+    other = make([{"n": n} for n in range(50)])
+    for one, name in ((ds, "ours"), (other, "theirs")):
+        Predictions(one, tmp_path / name).add(whole(one), np.zeros(50))
+    shutil.copy(next(tmp_path.glob("theirs/*/*.npz")), next(tmp_path.glob("ours/*")))
+    with pytest.raises(DataError, match="has predictions for another dataset"):
+        Predictions(ds, tmp_path / "ours").table()
+
+
+def test_nan_is_reported_and_spoils_no_other_models_value(ds, tmp_path):
+    predictions, batch = Predictions(ds, tmp_path), whole(ds)
+    predictions.add(batch, np.full(50, 0.5))
+    with pytest.warns(UserWarning, match="some of the predictions are NaN"):
+        predictions.add(batch, torch.where(batch["n"] < 2, torch.nan, 1.5))
+    with pytest.warns(UserWarning, match=r"2 samples .* NaN or infinite, such as \['00', '037'\]"):
+        assert predictions.table()["label"].to_pylist() == [0.5] * 2 + [1] * 48
+
+
+def test_an_earlier_runs_values_are_not_averaged_in_silence(ds, tmp_path):
+    def run(value):
+        Predictions(ds, tmp_path).add(whole(ds), np.full(50, value))
+        return warnings_of(Predictions(ds, tmp_path).table)
+
+    assert not run(1)
+    assert "for 50 samples, an earlier run's predictions" in run(2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_later_run_replaces_that_of_its_name_and_names_are_averaged(ds, tmp_path):
+    for name, value, mean in (("a", 1, 1), ("b", 2, 1.5), ("a", 6, 4), ("../b", 7, 5)):
+        Predictions(ds, tmp_path).add(whole(ds), np.full(50, value), name=name)
+        assert Predictions(ds, tmp_path).table()["label"].to_pylist() == [mean] * 50
+    Predictions(ds, tmp_path).add(next(iter(Loader(ds, 20))), np.zeros(20), name="a")
+    with pytest.raises(UserWarning, match="replaced only a part of an earlier one: 30 samples"):
+        Predictions(ds, tmp_path).table()
+
+
+def test_the_first_releases_folder_opens():
+    frozen = Path(__file__).parents[1] / "frozen"
+    ds = Dataset(frozen / "v1/dataset")
+    table = Predictions(ds, frozen / "predictions-1").table(["a", "b"])
+    rows = in_source_order(ds).table()["__index__"].to_numpy()
+    assert table["a"].to_pylist() == list(rows / 2) and table["b"].to_pylist() == list(-rows)
+
+
+@pytest.fixture
+def submit(make, tmp_path):
+    """Writes the predictions for the samples 07, 8 and 9, like a sample submission."""
+    pets = {"07": "dog", "8": "cat", "9": "emu"}
+    ds = make([{"id": name, "pet": pet} for name, pet in pets.items()], id="id", label="pet")
+    predictions, batch = Predictions(ds, tmp_path / "run"), whole(ds)
+    predictions.add(batch, torch.eye(3)[batch["__label__"]] / 2)
+
+    def submit(like=None, **options):
+        if like is not None:
+            (tmp_path / "like.csv").write_bytes(like if isinstance(like, bytes) else like.encode())
+            options["like"] = tmp_path / "like.csv"
+        submit.warnings = warnings_of(predictions.to_csv, tmp_path / "out.csv", **options)
+        return (tmp_path / "out.csv").read_text()
+
+    return submit
+
+
+@pytest.mark.parametrize(
+    "like",
+    [
+        "Image,emu,cat,dog\n9,0,0,0\n07,0,0,0\n8,0,0,0\n",
+        "Image;emu;cat;dog\r\n9;0,3;0,3;0,3\r\n07;;;\r\n\r\n8;;;".encode("utf-8-sig"),
+        "Image\temu\tcat\tdog\n9\t0\t0\t0\n07\t0\t0\t0\n8\t0\t0\t0\n".encode("utf-16"),
+    ],
+)
+def test_a_sample_submission_sets_the_columns_and_the_order(submit, like):
+    assert submit(like) == "Image,emu,cat,dog\n9,0.5,0.0,0.0\n07,0.0,0.0,0.5\n8,0.0,0.5,0.0\n"
+    assert not submit.warnings
+
+
+def test_argmax_writes_the_class(submit):
+    assert submit(argmax=True) == "id,pet\n07,dog\n8,cat\n9,emu\n"
+    like = "y,id\n0,9.jpg\n0,8.jpg\n0,07.jpg\n"
+    assert submit(like, argmax=True) == "y,id\nemu,9.jpg\ncat,8.jpg\ndog,07.jpg\n"
+
+
+def test_a_sample_submission_that_does_not_fit_is_explained(submit):
+    with pytest.raises(UsageError, match=r"1 columns beside its id, for 3 .*\n.*\n.*argmax=True"):
+        submit("id,y\n07,0\n8,0\n9,0\n")
+    with pytest.raises(DataError, match=r"1 rows of .*\n.*0 samples for '10' on line 5"):
+        submit("id,y\n07,0\n8,0\n9,0\n10,0\n", argmax=True)
+    assert submit("id,y\n8,0\n", argmax=True) == "id,y\n8,cat\n"
+    assert "2 records have no row" in submit.warnings
+    submit("id,a,b,c\n07,0,0,0\n8,0,0,0\n9,0,0,0\n")
+    assert "filled in turn: a with cat" in submit.warnings

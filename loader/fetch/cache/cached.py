@@ -13,6 +13,7 @@ import pyarrow as pa
 from tarfold.loader.fetch.cache.disk import DiskTier
 from tarfold.loader.fetch.cache.memory import MemoryTier
 from tarfold.loader.fetch.cache.pages import PAGE, Page, Tier
+from tarfold.shards.arguments import one_of
 from tarfold.shards.arrays import ceil_div
 from tarfold.shards.errors import UsageError
 from tarfold.shards.format.manifest import File, Manifest
@@ -50,8 +51,7 @@ class Cache:
             object.__setattr__(self, "folder", os.path.abspath(folder))
         _budget("disk", self.disk)
         _budget("memory", self.memory)
-        if self.decoded not in (True, False):
-            raise UsageError(f"decoded must be True or False, not {self.decoded!r}")
+        one_of("decoded", self.decoded, True, False)
 
 
 def cached(store: Store, manifest: Manifest, cache: Cache | Path) -> "CachedStore":

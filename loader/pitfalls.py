@@ -1,0 +1,62 @@
+"""Warnings of views that would spoil a training: leaks across joined datasets, and empty rows."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from tarfold.loader.fetch.table import by_shard, read_columns, read_presence
+from tarfold.loader.order.view import View
+from tarfold.loader.selection import Selection
+from tarfold.shards.format.features import Feature, gap_advice, main_feature
+
+_KEYS = {"group_hash": "group", "id_hash": "id", "content_hash": "content"}
+#: From a public method to its caller.
+_CALLER = 3
+
+
+def warn_of_leaks(whole: Selection, held_out: View, others: View) -> None:
+    """Warn of held-out samples that resemble those of another dataset on the other side.
+
+    Each dataset's folds were dealt alone. The leaks inside one were reported when it was made.
+    """
+    source = whole.reader.source
+    if not (source.is_several and len(held_out) and len(others)):
+        return
+    merge = "merge them with `tarfold reshard FIRST SECOND -o OUT"
+    if len(set(source.groups)) > 1:
+        names = " and ".join(repr(name) if name else "nothing" for name in source.groups)
+        warnings.warn(
+            f"the joined datasets' folds are grouped by {names}, so groups may lie on both sides; "
+            f"{merge} --group NAME`",
+            stacklevel=_CALLER,
+        )
+
+    ours, theirs = (read_columns(whole.reader, view, list(_KEYS)) for view in (held_out, others))
+    our_owners, their_owners = (by_shard(view, source.source_shifts) for view in (held_out, others))
+    found = []
+    for column, kind in _KEYS.items():
+        keys, other_keys = ours[column].to_numpy(), theirs[column].to_numpy()
+        crosses = np.zeros(len(keys), bool)
+        for owner in np.unique(our_owners):
+            own = (our_owners == owner) & (keys != 0)
+            crosses[own] = np.isin(keys[own], other_keys[their_owners != owner])
+        if crosses.any():
+            sets = len(np.unique(keys[crosses]))
+            found.append(f"{crosses.sum():,} share their {kind} ({sets:,} different)")
+    if found:
+        warnings.warn(
+            f"the joined datasets leak: of these {len(held_out):,} samples, {' and '.join(found)} "
+            f"with another dataset's samples in other folds; {merge} --group-duplicates`",
+            stacklevel=_CALLER,
+        )
+
+
+def warn_of_gaps(selection: Selection, loaded: Sequence[Feature]) -> None:
+    """Warn if samples of a view lack the feature that a model would be fed."""
+    feature = main_feature(selection.manifest.features)
+    if feature and feature.optional and feature in loaded:
+        present = read_presence(selection.reader, selection.view, feature)
+        if not present.all():
+            advice = gap_advice(feature, int((~present).sum()), len(present))
+            warnings.warn(advice, stacklevel=_CALLER)

@@ -1,0 +1,93 @@
+"""The rows and columns of a table of predictions, also where a sample submission sets them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tarfold.shards.arrays import Ints
+from tarfold.shards.errors import DataError, UsageError, some
+from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.tables.match import match_rows
+from tarfold.shards.tables.read import Table, find_column
+from tarfold.shards.tables.values import as_text
+
+
+def samples_for(like: Table, ids: pa.Array, doubts: list[str]) -> Ints:
+    """Find the position in `ids` of each row of a sample submission."""
+    notes: list[str] = []
+    fix = "the view that it is for, converted with --id for the feature that has its ids"
+    try:
+        rows = match_rows(like, as_text(ids), np.ones(len(ids), bool), notes)
+    except DataError as error:
+        what, *found, _ = str(error).splitlines()
+        raise DataError("\n".join([what, *found]), fix=fix) from None
+    counts = np.bincount(rows[rows >= 0], minlength=len(like.ids))
+    if len(unfit := np.flatnonzero(counts != 1)):
+        raise DataError(
+            f"{len(unfit):,} rows of {like.path} are not those of exactly one sample",
+            found=f"{counts[unfit[0]]} samples for {like.ids[unfit[0]].as_py()!r} "
+            f"on {like.where(unfit[0])}",
+            fix=fix,
+        )
+    doubts += like.warnings + notes
+    return np.argsort(rows)[len(rows) - len(like.ids) :]
+
+
+def classes_of(
+    values: NDArray[Any], names: list[str] | None, manifest: Manifest, doubts: list[str]
+) -> pa.Array:
+    """Return the class of each row's largest value. Without classes, `names` stand in."""
+    width, classes = values.shape[1], manifest.classes or names
+    if width == 1 or width != len(classes or range(width)):
+        raise UsageError(
+            f"argmax needs a number for each class, and {width} were added for each sample",
+            found=f"{len(classes)} classes" if classes else "",
+            fix="add the model's whole output, or leave out argmax",
+        )
+    if count := int(np.isnan(values).any(axis=1).sum()):
+        raise DataError(f"{count:,} samples have NaN for a class", fix="predict them again")
+    if not classes:
+        doubts.append(
+            "the dataset has no classes, so argmax writes positions; to get the training data's, "
+            "convert it with --classes-from"
+        )
+    return pa.array(classes or range(width)).take(values.argmax(axis=1))
+
+
+def default_names(width: int, manifest: Manifest) -> list[str]:
+    """Name the numbers after the label, or after its classes."""
+    if width == 1:
+        return [manifest.label or "prediction"]
+    if width != len(manifest.classes):
+        raise UsageError(
+            f"the {width} numbers of each sample need names",
+            found=f"{len(manifest.classes)} classes",
+            fix="columns=[...], or like= with a sample submission",
+        )
+    return list(map(str, manifest.classes))
+
+
+def order_for(like: Table, width: int, names: Sequence[str], doubts: list[str]) -> list[int]:
+    """Say which number goes in each column of a sample submission: by `names`, or else in turn."""
+    wanted = list(like.columns)
+    if len(wanted) != width:
+        raise UsageError(
+            f"{like.path} has {len(wanted)} columns beside its id, for {width} numbers",
+            found=some(wanted, 8),
+            fix="argmax=True" if len(wanted) == 1 else "add a number for each of its columns",
+        )
+    if len(names) != width or width == 1:
+        return list(range(width))
+    found = [find_column(names, column) for column in wanted]
+    if set(found) == set(names):
+        return [list(names).index(name or "") for name in found]
+    if list(names) != list(map(str, range(width))):
+        doubts.append(
+            f"the columns of {like.path} are not named like the classes, and are filled in turn: "
+            f"{some([f'{b} with {a}' for a, b in zip(names, wanted, strict=True)])}; "
+            "columns=[...] says which number is which"
+        )
+    return list(range(width))
