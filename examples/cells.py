@@ -39,7 +39,7 @@ def train_fold(ds: Dataset, fold: int, args: argparse.Namespace) -> None:
         for view in filter(len, (val_set, ds.unlabelled())):
             predictions = Predictions(view, args.run)
             for batch in batches(view, shuffle=False):
-                predictions.add(batch, model(batch["image"] / 255).sigmoid())
+                predictions.add(batch, model(batch["image"] / 255).sigmoid(), name=f"fold-{fold}")
 
 
 def replica(rank: int, ds: Dataset, args: argparse.Namespace) -> None:
@@ -62,4 +62,4 @@ if __name__ == "__main__":
     # A labelled sample has the prediction of the fold that held it out, a test sample their mean.
     for name, view in (("oof", ds.folds(range(ds.num_folds))), ("test", ds.unlabelled())):
         if len(view):
-            Predictions(view, args.run).to_csv(f"{args.run}/{name}.csv", ds.classes)
+            Predictions(view, args.run).to_csv(f"{args.run}/{name}.csv")
