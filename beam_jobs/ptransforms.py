@@ -13,16 +13,15 @@ from tarfold.convert.job.claim import admit, output_place
 from tarfold.convert.job.hosts import ManyMachines
 from tarfold.convert.job.prepare import prepare
 from tarfold.convert.options import Trait, checked, require_function, require_known
-from tarfold.convert.read import interpreted
+from tarfold.convert.read import read_again
 from tarfold.convert.scan.scanner import scan_file, schema_of
 from tarfold.convert.schema.infer import ScanOptions
-from tarfold.convert.schema.interpret import Interpreter
-from tarfold.convert.schema.specs import parse_specs
 from tarfold.convert.sources.discover import as_paths, find_sources
 from tarfold.convert.sources.protocol import Split
 from tarfold.convert.write.output import Output
 from tarfold.shards.copying import MapFunction
 from tarfold.shards.errors import UsageError
+from tarfold.shards.records.specs import parse_specs
 from tarfold.shards.storage.places import Path, resolved
 
 _LOG = logging.getLogger("tarfold")
@@ -140,9 +139,10 @@ def _describe(group: tuple[int, Iterable[Any]], options: ScanOptions) -> Iterato
     schema = schema_of(ordered, [scan.split for scan in ordered], options)
     for warning in schema.warnings:
         _LOG.warning("%s", warning)
-    interpreter = Interpreter(schema.features, options.specs)
-    yield from enumerate((replace(scan, stats={}), interpreter) for scan in ordered)
+    yield from enumerate(
+        (replace(one, stats={}), schema.features, options.specs) for one in ordered
+    )
 
 
 def _read(group: tuple[int, Iterable[Any]]) -> Iterator[Any]:
-    yield from interpreted(*next(iter(group[1])))
+    yield from read_again(*next(iter(group[1])))

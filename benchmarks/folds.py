@@ -18,14 +18,16 @@ from tarfold.convert.folds.keys import hashes, linked_sets
 from tarfold.convert.folds.labels import Known, find_labels
 from tarfold.convert.options import Options
 from tarfold.convert.plan.planner import make_plan
-from tarfold.convert.records.columns import as_lists, wrap
-from tarfold.convert.records.record import Place, Value
-from tarfold.convert.scan.scanner import ROW, Scan
+from tarfold.convert.records.lists import as_lists, wrap
+from tarfold.convert.records.record import ROW
+from tarfold.convert.scan.scanner import Scan
 from tarfold.convert.schema.statistics import FeatureStats
 from tarfold.convert.sources.protocol import Split
 from tarfold.convert.sources.tfrecord.reader import TFRecords
 from tarfold.convert.task import Task
 from tarfold.shards.format.manifest import Source
+from tarfold.shards.records.columns import columns_of
+from tarfold.shards.records.record import Place, Value
 
 FOLDS = 5
 Array = NDArray[Any]
@@ -151,7 +153,8 @@ def _plan_row(name: str, count: int) -> str:
     for feature in (*kept, "x"):
         stats[feature, False] = one = FeatureStats(feature, None, 0)
         numbers = Value("int64", np.arange(2 if feature == "tags" else 1))
-        one.add([examples.get(feature, numbers)], [Place("generated", 0, 0)])
+        (column,) = columns_of([{(feature, False): examples.get(feature, numbers)}])[feature, False]
+        one.add(column, lambda at: Place("generated", at, 0))
         one.present, one.items, one.size = count, count, one.size * count
     rows = np.zeros(count, ROW)
     rows["record"], rows["size"], rows["fold"] = np.arange(count), 100_000, -3

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from tarfold.convert.sources.tfrecord.example import SequenceExample
+from tarfold.convert.sources.protocol import Reading
 from tarfold.convert.sources.tfrecord.framing import RecordReader, frame
+from tarfold.convert.sources.tfrecord.messages import SequenceExample
 
 FILES = 8
 #: An even number of shards, so that webdataset's two workers get equal shares.
@@ -98,8 +99,9 @@ class Data:
         for path in sorted(self.folder(root, "plain").iterdir()):
             index = self.folder(root, "indexes") / path.name
             with path.open("rb") as file:
-                records = RecordReader(file, path.name, "none")
-                index.write_text("".join(f"{at} {len(data) + 16}\n" for _, at, data in records))
+                runs = RecordReader(file, path.name, "none", Reading())
+                places = [np.stack([run.offsets, run.records.sizes + 16], 1) for run in runs]
+            np.savetxt(index, np.concatenate(places), "%d")
             yield path, index
 
 

@@ -12,10 +12,10 @@ from enum import Flag, auto
 from functools import partial
 from typing import Any, get_args
 
-from tarfold.convert.schema.specs import WORDS, Spec, parse_specs
 from tarfold.shards.arguments import WrongTypeError, paths, switch, text, texts, whole_number, wrong
 from tarfold.shards.errors import UsageError, command_flag
 from tarfold.shards.format import MAX_FOLDS, LabelKind
+from tarfold.shards.records.specs import WORDS, Spec, parse_specs
 from tarfold.shards.sizes import parse_size
 
 DEFAULT_FOLDS = 5

@@ -2,16 +2,16 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
 from typing import Any
 
-from tarfold.convert.scan.scanner import Scan, scan_file, schema_of
+from tarfold.convert.scan.scanner import Scan, scan_file, schema_of, wanted_runs
 from tarfold.convert.schema.infer import ScanOptions
-from tarfold.convert.schema.interpret import Interpreter
-from tarfold.convert.schema.specs import parse_specs
 from tarfold.convert.sources.discover import find_sources
 from tarfold.convert.sources.protocol import Reading
 from tarfold.shards.arguments import whole_number
+from tarfold.shards.format.features import Feature
+from tarfold.shards.records.specs import Spec, parse_specs
+from tarfold.shards.records.values import samples_of
 from tarfold.shards.storage.places import Path
 from tarfold.shards.workers import in_one_process
 
@@ -43,12 +43,16 @@ def read_tfrecords(
     schema = schema_of(scans, sources.files, options)
     for warning in (*sources.warnings, *schema.warnings):
         warnings.warn(warning, stacklevel=2)
-    interpreter = Interpreter(schema.features, options.specs)
-    return in_one_process(one for scan in scans for one in interpreted(scan, interpreter))
+    return in_one_process(
+        sample for scan in scans for sample in read_again(scan, schema.features, options.specs)
+    )
 
 
-def interpreted(scan: Scan, interpreter: Interpreter) -> Iterator[dict[str, Any]]:
+def read_again(
+    scan: Scan, features: Sequence[Feature], specs: Mapping[str, Spec]
+) -> Iterator[dict[str, Any]]:
     """Read the scanned records again, as dicts."""
-    for parsed in islice(scan.split.format.read(scan.split, Reading()), scan.records):
-        yield interpreter.sample(parsed.record)
+    reading = Reading(wanted=scan.records)
+    for run in wanted_runs(scan.split.format.runs(scan.split, reading), reading):
+        yield from samples_of(features, specs, run.columns, len(run.rows))
     scan.split.require_unwritten()

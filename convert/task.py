@@ -7,11 +7,11 @@ from functools import cached_property
 from tarfold.convert.folds.labels import Known
 from tarfold.convert.options import Options
 from tarfold.convert.schema.infer import ScanOptions
-from tarfold.convert.schema.specs import Spec
 from tarfold.convert.sources.pcollection import PIPELINE
 from tarfold.convert.sources.protocol import Split
 from tarfold.shards.errors import some
 from tarfold.shards.format.manifest import Manifest, Source, digest
+from tarfold.shards.records.specs import Spec
 from tarfold.shards.storage.places import resolved
 from tarfold.shards.tables.read import Table
 

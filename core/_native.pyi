@@ -45,6 +45,27 @@ def crc32c(data: Any, crc: int = 0, /) -> int:
 def crc32c_each(buffers: list[Any], crcs: _Ints, /) -> None:
     """Fill in each buffer's checksum. `google_crc32c.value`."""
 
+def crc32c_strings(data: Any, starts: _Ints, sizes: _Ints, crcs: _Ints, /) -> None:
+    """Fill in each string's checksum. `shards.records.strings.Strings.crcs`."""
+
+def join_strings(data: Any, starts: _Ints, sizes: _Ints, out: Any, /) -> None:
+    """Copy the strings end to end. `shards.records.strings.Strings.joined`."""
+
+def find_frames(data: Any, at: int, frames: _Ints, /) -> int:
+    """Fill in rows of (start, size, CRC) for the intact TFRecords from `at` on, and count them.
+
+    `convert.sources.tfrecord.framing.find_frames`.
+    """
+
+def parse_examples(
+    data: Any, starts: _Ints, sizes: _Ints, /
+) -> list[tuple[bytes, bool, tuple[tuple[bytes, ...] | None, ...]]] | None:
+    """Parse records into (name, is a feature list, columns), or leave them all and return None.
+
+    A feature has a column, or None, for no type, bytes, floats and integers: the bytes of a
+    `Column`'s five arrays. `shards.records.example.parse_record`, and `columns_of`.
+    """
+
 def permute(key: int, size: int, numbers: _Ints, /) -> None:
     """Look the numbers up in a permutation, in place. `shards.hashing.permute`."""
 

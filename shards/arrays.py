@@ -29,9 +29,8 @@ def cut_runs(sizes: NDArray[Any], most: int = 4096) -> Iterator[slice]:
     ends = np.cumsum(sizes, dtype=np.float64)
     start = 0
     while start < len(sizes):
-        stop = min(
-            int(np.searchsorted(ends, ends[start] + _RUN_BYTES)) + 1, start + most, len(sizes)
-        )
+        fitting = int(np.searchsorted(ends, ends[start] - sizes[start] + _RUN_BYTES, "right"))
+        stop = min(max(fitting, start + 1), start + most)
         yield slice(start, stop)
         start = stop
 

@@ -155,7 +155,7 @@ def heavy(tmp_path_factory):
 def processes(monkeypatch):
     """Convert in worker processes, and split files, however small the sources."""
     monkeypatch.setattr("tarfold.convert.scan.cores.worker_count", lambda splits: 2)
-    monkeypatch.setattr("tarfold.convert.scan.pieces._PIECE_RECORDS", 16)
+    monkeypatch.setattr("tarfold.convert.sources.protocol._RUN_RECORDS", 16)
 
 
 @pytest.fixture(scope="session")

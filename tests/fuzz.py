@@ -23,15 +23,12 @@ with atheris.instrument_imports(include=["tarfold"]):
     from tarfold.convert.folds.labels import Known, find_labels
     from tarfold.convert.job.prepare import prepare
     from tarfold.convert.plan.planner import make_plan
-    from tarfold.convert.records.record import BadValueError
     from tarfold.convert.scan.scanner import scan_file
     from tarfold.convert.scan.survey import survey
     from tarfold.convert.schema.probe import probe
-    from tarfold.convert.schema.specs import parse_spec
     from tarfold.convert.sources.discover import find_sources
     from tarfold.convert.sources.protocol import Reading, Split
     from tarfold.convert.sources.tars.reader import Tars
-    from tarfold.convert.sources.tfrecord.example import Tensor, parse_record
     from tarfold.convert.sources.tfrecord.foreign import guess_kind
     from tarfold.convert.sources.tfrecord.framing import RecordReader, detect_compression
     from tarfold.convert.tables.cells import typed_columns
@@ -40,15 +37,21 @@ with atheris.instrument_imports(include=["tarfold"]):
     from tarfold.loader import Dataset, Loader, TarfoldError
     from tarfold.shards import DecodeError
     from tarfold.shards.progress import Progress
+    from tarfold.shards.records.example import parse_record
+    from tarfold.shards.records.record import BadValueError
+    from tarfold.shards.records.specs import parse_spec
     from tarfold.shards.sizes import parse_size
     from tarfold.shards.tables.match import match_rows
     from tarfold.shards.tables.read import read_table
 
 from support import Steps, assert_same, encode, pixels, serialize, tfrecord_bytes, write_records
+from support.parsers import assert_parsers_agree
 
 
 def framing(data):
-    for _ in RecordReader(io.BytesIO(data), "fuzz", detect_compression(data[:12]), []):
+    for _ in RecordReader(
+        io.BytesIO(data), "fuzz", detect_compression(data[:12]), Reading(lost=[])
+    ):
         pass
 
 
@@ -61,6 +64,7 @@ def option_text(data):
 
 
 def record(data):
+    assert_parsers_agree(data)
     with suppress(BadValueError):
         if parse_record(data) is None:
             guess_kind(data)
@@ -136,9 +140,9 @@ def seeds():
     for format in ("WAV", "FLAC"):
         soundfile.write(file := io.BytesIO(), np.zeros(8), 8000, format=format)
         yield item, file.getvalue()
-    for values in ({"float_val": [1.0]}, {"tensor_content": bytes(8)}):
-        tensor = Tensor(dtype=1, tensor_shape={"dim": [{"size": 2}]}, **values)
-        yield item, tensor.SerializeToString()
+    # Two floats as a TensorProto: one listed that stands for both, and as raw content.
+    for values in (b"\x2a\x04" + bytes(4), b"\x22\x08" + bytes(8)):
+        yield item, b"\x08\x01\x12\x04\x12\x02\x08\x02" + values
 
 
 def run_parser(data):

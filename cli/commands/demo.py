@@ -24,8 +24,8 @@ with needs_extra("convert,xla,demo"):
 
     from tarfold.beam_jobs.runners import run_conversion
     from tarfold.cli.render.summary import fold_table
-    from tarfold.convert.sources.tfrecord.example import SequenceExample
     from tarfold.convert.sources.tfrecord.framing import frame
+    from tarfold.convert.sources.tfrecord.messages import SequenceExample
     from tarfold.loader import Dataset, Loader
 
 _EPOCHS = 10

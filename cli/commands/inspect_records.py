@@ -18,12 +18,12 @@ from tarfold.cli.render.summary import feature_json, losses
 from tarfold.cli.render.text import counted, printable, shorten, table
 from tarfold.convert.options import Options, checked, keywords_of
 from tarfold.convert.scan.survey import Survey, survey
-from tarfold.convert.schema.specs import Spec
 from tarfold.convert.schema.statistics import FeatureStats
 from tarfold.convert.sources.discover import find_sources
 from tarfold.shards.arguments import whole_number
 from tarfold.shards.errors import command_flag, feature_flag, some
 from tarfold.shards.format.features import Feature, span_text
+from tarfold.shards.records.specs import Spec
 from tarfold.shards.sizes import size_text
 
 _SLOW_BYTES = 2 * 10**9

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tarfold.convert.records.columns import lengths
+from tarfold.convert.records.lists import lengths
 from tarfold.shards.arrays import Ints, edges_of, spans
 from tarfold.shards.errors import DataError, some
 from tarfold.shards.format import UNLABELLED, LabelKind

@@ -10,7 +10,7 @@ import numpy as np
 from tarfold.convert.plan.shards import ShardPlan, stored_sizes
 from tarfold.convert.scan.scanner import Scan, merge_scans, scan_file
 from tarfold.convert.schema.infer import ScanOptions, infer_schema
-from tarfold.convert.sources.protocol import Framed, Split
+from tarfold.convert.sources.protocol import Split
 from tarfold.convert.task import Task
 from tarfold.convert.write.output import Output
 from tarfold.shards.arrays import ceil_div
@@ -94,7 +94,7 @@ def _needs(
 def _growth(task: Task) -> tuple[float, float]:
     """Estimate the bytes of records, and bytes of shards, per byte of the sources."""
     files, options = task.splits, task.source_options
-    if any(not isinstance(file.format, Framed) for file in files):
+    if not all(file.framed for file in files):
         is_kept_whole = not (task.is_mapped or options.only or options.specs)
         # Small samples are mostly headers, which no spill has.
         return 0.2, 0.9 if is_kept_whole else 0

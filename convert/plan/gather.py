@@ -11,25 +11,26 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tarfold.convert.folds.labels import Known, Labels, find_labels
-from tarfold.convert.records.columns import (
+from tarfold.convert.records.lists import (
     MAX_KEPT_BYTES,
     MAX_KEPT_ITEMS,
-    column_of,
     firsts,
     join_columns,
+    kept_column,
     wrap,
 )
 from tarfold.convert.records.python import to_value
-from tarfold.convert.records.record import NUMBER_TYPES, Value
 from tarfold.convert.scan.scanner import Scan, check_feature_count, merge_scans
 from tarfold.convert.schema.infer import ScanOptions, Schema, infer_schema
 from tarfold.convert.schema.suggest import is_one_value, is_short_list
-from tarfold.convert.tables.join import Columns, join_tables
+from tarfold.convert.tables.join import KeptValues, join_tables
 from tarfold.convert.task import Task
 from tarfold.shards.errors import DataError
 from tarfold.shards.format import TRAIN_ONLY
 from tarfold.shards.format.media import BINARY_SUFFIXES, NUMBER_SUFFIXES, member_format
 from tarfold.shards.format.members import npy_numbers, unzipped
+from tarfold.shards.records.columns import columns_of
+from tarfold.shards.records.record import NUMBER_TYPES, Value
 from tarfold.shards.tables.values import as_text, composed
 
 
@@ -41,7 +42,7 @@ class Gathered:
     rows: NDArray[Any]
     #: The number of each record's scan.
     files: NDArray[np.int32]
-    columns: Columns
+    columns: KeptValues
     schema: Schema
     warnings: list[str]
 
@@ -119,7 +120,7 @@ def gather(scans: Sequence[Scan], task: Task) -> Gathered:
         if one and one.type == "member" and (one.item_size or (0, 0))[1] <= MAX_KEPT_BYTES:
             values[name] = _member_values(name, values[name])
 
-    columns, warnings = Columns(values, stats, {}), [w for scan in scans for w in scan.warnings]
+    columns, warnings = KeptValues(values, stats, {}), [w for scan in scans for w in scan.warnings]
     older = task.base.features if task.base else ()
 
     def infer(named: bool) -> Schema:
@@ -150,12 +151,13 @@ def _places(task: Task, rows: NDArray[Any]) -> pa.Array:
 
 def _member_values(name: str, column: pa.Array) -> pa.Array:
     """Read a tar's small files as values: .npy and .cls as numbers, text without its line break."""
-    files, kind = firsts(column), member_format(name)
+    files, kind, key = firsts(column), member_format(name), (name, False)
     if name.endswith(".gz") or kind == "npy":
         try:
             contents = [data and unzipped(name, data, MAX_KEPT_BYTES) for data in files.to_pylist()]
             if kind == "npy":
-                return column_of([None if data is None else _numbers(data) for data in contents])
+                records = [{} if data is None else {key: _numbers(data)} for data in contents]
+                return kept_column(columns_of(records).get(key, []), len(records))
         except ValueError as error:
             raise _no_role(name, f"cannot all be read: {error}") from None
         files = pa.array(contents, pa.large_binary())

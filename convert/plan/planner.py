@@ -90,9 +90,7 @@ def make_plan(scans: Sequence[Scan], task: Task) -> Plan:
         draft = replace(draft, part=Part(*options.part, sum(len(s.rows) for s in shards), plan))
     kept = (replace(shard, barred=barred.get(number, ())) for number, shard in enumerate(old))
     draft = replace(draft, shards=tuple(kept))
-    layout = Layout(
-        draft, task.stored_options.all_specs, tuple(map(DataFile.of, scans)), records.columns.added
-    )
+    layout = Layout(draft, task.stored_options.all_specs, tuple(map(DataFile.of, scans)))
 
     def sample_name(row: int) -> str:
         at = row - int(edges[len(old)])

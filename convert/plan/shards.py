@@ -13,11 +13,11 @@ from tarfold.convert.folds.keys import Words
 from tarfold.convert.options import Options
 from tarfold.convert.scan.reread import DataFile
 from tarfold.convert.schema.infer import Schema
-from tarfold.convert.schema.specs import Spec
 from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError
 from tarfold.shards.format import tar
 from tarfold.shards.format.manifest import Barred, Manifest, Shard
+from tarfold.shards.records.specs import Spec
 
 #: More files than this make every listing and the manifest slow; it is a slip in the size's unit.
 MAX_SHARDS = 1_000_000
@@ -70,8 +70,6 @@ class Layout:
     manifest: Manifest
     specs: dict[str, Spec]
     files: tuple[DataFile, ...]
-    #: The type of each feature that comes from a table.
-    added_types: dict[str, str]
 
 
 @dataclass(frozen=True)

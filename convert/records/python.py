@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tarfold.convert.records.record import (
+from tarfold.shards.format.features import Feature
+from tarfold.shards.records.record import (
     ABSENT,
     NUMBER_TYPES,
     TYPE_OF_DTYPE,
@@ -15,7 +16,6 @@ from tarfold.convert.records.record import (
     Value,
     join_steps,
 )
-from tarfold.shards.format.features import Feature
 
 
 def to_record(sample: Any, features: Mapping[str, Feature]) -> Record:

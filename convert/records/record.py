@@ -1,80 +1,15 @@
-"""A record as plain values, where it came from, and its bytes for the work folder."""
+"""Records as a source yields them, and their bytes for the work folder."""
 
 import marshal
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tarfold.shards.errors import DataError
-
-#: A feature's name in the records, and whether it is a feature list: a record may have both.
-FeatureId = tuple[str, bool]
-
-
-class Value(NamedTuple):
-    """The items of one feature in one record."""
-
-    #: An Example has "int64", "float" and "bytes", and None where the writer set no type. Other
-    #: sources also have "double", "array", and "member" for the files in a WebDataset tar.
-    type: str | None
-    #: A NumPy array of numbers, or a list of bytes or of arrays. An untyped () is absent.
-    items: Any
-    #: For a feature list, the number of items in each step.
-    steps: list[int] | None = None
-
-
-Record = dict[FeatureId, Value]
-NUMBER_TYPES = {"int64": "int64", "float": "float32", "double": "float64"}
-TYPE_OF_DTYPE = {dtype: kind for kind, dtype in NUMBER_TYPES.items()}
-#: A feature with no type and no value.
-ABSENT = Value(None, ())
-
-
-class BadValueError(Exception):
-    """Says that one feature of one record cannot be read, before the record's place is known."""
-
-    def __init__(self, what: str, fix: str = "") -> None:
-        super().__init__(what)
-        self.fix = fix
-
-    def at(self, place: "Place") -> DataError:
-        """Return the error for the user, which names the record."""
-        return DataError(f"{place}: {self}", fix=self.fix)
-
-
-def is_present(value: Value) -> bool:
-    """Say whether a record has the feature. A feature list counts even with no steps."""
-    return value.type is not None or value.steps is not None or value.items != ()
-
-
-def join_steps(name: str, steps: list[Value]) -> Value:
-    """Join the steps of a feature list into one value."""
-    lengths = [len(step.items) for step in steps]
-    typed = [step for step in steps if step.type is not None]
-    if not typed:
-        return Value(None, (), lengths)
-    kind = typed[0].type
-    for number, step in enumerate(steps):
-        if step.type not in (None, kind):
-            first = next(n for n, other in enumerate(steps) if other.type == kind)
-            raise BadValueError(
-                f"{name!r} is {kind} in step {first} but {step.type} in step {number}"
-            )
-    if kind not in NUMBER_TYPES:
-        return Value(kind, [item for step in typed for item in step.items], lengths)
-    return Value(kind, np.concatenate([step.items for step in typed]), lengths)
-
-
-class Place(NamedTuple):
-    """Says where a record is in its source."""
-
-    file: str
-    record: int
-    offset: int
-
-    def __str__(self) -> str:
-        return f"record {self.record} (byte {self.offset}) of {self.file}"
-
+from tarfold.shards.records.columns import Columns, columns_of
+from tarfold.shards.records.record import Place, Record, Value
+from tarfold.shards.records.strings import Strings
 
 #: The most bytes of one record.
 MAX_RECORD = 2**30
@@ -94,6 +29,39 @@ class Parsed(NamedTuple):
     fold: int = NO_FOLD
     #: For a dataset's sample: the hash of the record that it was made from.
     first_hash: int | None = None
+
+
+#: A record's row. `origin`, `record`, `offset` and `first_hash` say what it first was; `data`,
+#: `size` and `hash` where its bytes are read again, and what they must be.
+ROW = np.dtype(
+    [
+        *(("origin", "i4"), ("record", "i8"), ("offset", "i8")),
+        *(("data", "i8"), ("size", "u4"), ("hash", "u8")),
+        *(("first_hash", "u8"), ("content", "u8"), ("fold", "i2")),
+    ]
+)
+
+
+class Run(NamedTuple):
+    """Holds consecutive records as columns, which is how the scan takes those of any source."""
+
+    columns: Columns
+    #: As in `Parsed`.
+    data: Strings
+    #: A `ROW` per record, with what `Parsed` tells.
+    rows: NDArray[Any]
+    #: Names the record at a position.
+    place: Callable[[int], Place]
+
+    @classmethod
+    def of(cls, records: Sequence[Parsed]) -> "Run":
+        rows = np.zeros(len(records), ROW)
+        rows[["origin", "record", "offset", "first_hash", "fold"]] = [
+            (one.origin, *one.place[1:], one.first_hash or 0, one.fold) for one in records
+        ]
+        columns = columns_of([one.record for one in records])
+        data = Strings.of([one.data for one in records])
+        return cls(columns, data, rows, lambda at: records[at].place)
 
 
 def dump(record: Record) -> bytes:

@@ -1,57 +1,89 @@
 """Hashing what a record shows, so that copies under other names or labels are found."""
 
+from collections import deque
 from collections.abc import Collection
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
-from tarfold.convert.records.record import NUMBER_TYPES, Record, Value
-from tarfold.shards.format.media import media_format
+from tarfold.shards.arrays import Ints, edges_of
+from tarfold.shards.format.media import MAGIC_STARTS, media_format
+from tarfold.shards.records.columns import Column, Columns
+from tarfold.shards.records.record import NUMBER_TYPES
+from tarfold.shards.records.strings import Strings, is_utf8
 
-_MEDIA, _BULK, _SMALL = range(3)
+_MEDIA, _BULK, _SMALL, _EMPTY = range(4)
 _BULK_BYTES = 256
 _BULK_NUMBERS = 64
 
 
-def content_hash(record: Record, ignored: Collection[str]) -> int:
-    """Hash a record's images and sounds; without any, its arrays; without those, the rest.
+def content_hashes(columns: Columns, count: int, ignored: Collection[str]) -> NDArray[np.uint64]:
+    """Hash each record's images and sounds; without any, its arrays; without those, the rest.
 
     0 where nothing is left but the `ignored` features: the label, the id and the group.
     """
     ranked = [
-        (_rank(value), key, value)
-        for key, value in record.items()
-        if len(value.items) and key[0] not in ignored
+        (name, column, _ranks(column))
+        for (name, _), parts in sorted(columns.items())
+        for column in parts
+        if column.type and name not in ignored
     ]
-    if not ranked:
-        return 0
-    ranked.sort(key=lambda one: one[:2])
-    hasher = xxhash.xxh3_64()
-    for rank, (name, _), value in ranked:
-        if rank > ranked[0][0]:
-            break
-        for item in [value.items] if value.type in NUMBER_TYPES else value.items:
-            data = item.tobytes() if isinstance(item, np.ndarray) else item
-            hasher.update(b"%b\0%d\0" % (name.encode(), len(data)))
-            hasher.update(data)
-    return hasher.intdigest()
+    best = np.full(count, _EMPTY)
+    for _, column, ranks in ranked:
+        best[column.records] = np.minimum(best[column.records], ranks)
+    hashers = np.array([xxhash.xxh3_64() for _ in range(count)], object)
+    for name, column, ranks in ranked:
+        if (counts := (ranks == best[column.records]) & (ranks != _EMPTY)).any():
+            owners, items = _chosen_items(column, counts)
+            heads = map(partial(_head, name), items.sizes.tolist())
+            pieces: list[Any] = [None] * (2 * len(items))
+            pieces[0::2], pieces[1::2] = heads, items.views()
+            deque(map(xxhash.xxh3_64.update, hashers[owners.repeat(2)], pieces), 0)
+    digests = np.fromiter(map(xxhash.xxh3_64.intdigest, hashers), np.uint64, count)
+    digests[best == _EMPTY] = 0
+    return digests
 
 
-def _rank(value: Value) -> int:
-    if value.type in NUMBER_TYPES:
-        return _BULK if len(value.items) > _BULK_NUMBERS else _SMALL
-    first: Any = value.items[0]
-    if value.type == "array":
-        return _BULK if first.nbytes > _BULK_BYTES else _SMALL
-    if media_format(first):
+@lru_cache(maxsize=4096)
+def _head(name: str, size: int) -> bytes:
+    return b"%b\0%d\0" % (name.encode(), size)
+
+
+def _chosen_items(column: Column, chosen: NDArray[np.bool_]) -> tuple[Ints, Strings]:
+    """Return some records' items as bytes, after their records. A list of numbers is one item."""
+    if column.type in NUMBER_TYPES:
+        lists = Strings.cut(column.items, column.counts * column.items.itemsize)
+        return column.records[chosen], lists[chosen]
+    items, chosen = column.items, chosen.repeat(column.counts)
+    if column.type == "array":
+        items = Strings.of([item.tobytes() for item in items])
+    return column.owners[chosen], items[chosen]
+
+
+def _ranks(column: Column) -> Ints:
+    """Rank each record's value by its first item."""
+    ranks = np.where(column.counts > 0, _SMALL, _EMPTY)
+    if column.type in NUMBER_TYPES:
+        return np.where(column.counts > _BULK_NUMBERS, _BULK, ranks)
+    filled = np.flatnonzero(column.counts)
+    positions = edges_of(column.counts)[filled]
+    if column.type == "array":
+        ranks[filled[[column.items[at].nbytes > _BULK_BYTES for at in positions]]] = _BULK
+        return ranks
+    firsts = column.items[positions]
+    doubtful = (firsts.sizes > _BULK_BYTES) | np.isin(firsts.first_bytes(), MAGIC_STARTS)
+    ranks[filled[doubtful]] = list(map(_rank, firsts[doubtful].views()))
+    return ranks
+
+
+def _rank(data: memoryview) -> int:
+    if media_format(data):
         return _MEDIA
-    return _BULK if len(first) > _BULK_BYTES and not _is_text(first) else _SMALL
+    return _BULK if len(data) > _BULK_BYTES and not _is_text(data) else _SMALL
 
 
-def _is_text(data: bytes) -> bool:
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return b"\0" not in data
+def _is_text(data: memoryview) -> bool:
+    return is_utf8(data) and bool(np.frombuffer(data, np.uint8).all())

@@ -13,16 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarfold.convert.records.python import to_record
-from tarfold.convert.records.record import BadValueError, Parsed, Place, dump
+from tarfold.convert.records.record import Parsed, Run, dump
 from tarfold.convert.scan.cores import Cores
 from tarfold.convert.scan.reread import DataFile, pull_records
 from tarfold.convert.scan.scanner import Scan, join_pieces, start_spill, sum_up
 from tarfold.convert.schema.infer import ScanOptions
-from tarfold.convert.schema.interpret import Interpreter
 from tarfold.convert.sources.protocol import Split
 from tarfold.shards.arrays import cut_runs
 from tarfold.shards.copying import MapFunction, pickle_function, state_of
 from tarfold.shards.format.features import Feature
+from tarfold.shards.records.record import BadValueError, Place
+from tarfold.shards.records.values import samples_of
 
 #: The scan of a run of results, and their bytes.
 Mapped = tuple[Scan, list[bytes]]
@@ -46,21 +47,22 @@ class Mapper:
 
     def map(self, function: MapFunction, rows: NDArray[Any]) -> Mapped:
         """Map the records of some rows."""
-        interpreter = Interpreter(self.features, self.source_options.all_specs)
         by_name = {feature.name: feature for feature in self.features}
-        records, results = pull_records([self.file], np.zeros(len(rows), int), rows), []
+        columns, results = pull_records([self.file], np.zeros(len(rows), int), rows), []
+        samples = samples_of(self.features, self.source_options.all_specs, columns, len(rows))
         places = rows[["origin", "record", "offset", "fold"]].tolist()
-        for before, (origin, number, offset, fold) in zip(records, places, strict=True):
+        for sample, (origin, number, offset, fold) in zip(samples, places, strict=True):
             place = Place(self.split.path, number, offset)
             try:
-                record = to_record(function(interpreter.sample(before)), by_name)
+                record = to_record(function(sample), by_name)
             except BadValueError as error:
                 raise error.at(place) from None
             except Exception as error:
                 error.add_note(f"in the map of {place}")
                 raise
             results.append(Parsed(place, record, dump(record), origin, fold))
-        return sum_up(self.split, results, self.stored_options), [parsed.data for parsed in results]
+        runs = [Run.of(results)] if results else []
+        return sum_up(self.split, runs, self.stored_options), [parsed.data for parsed in results]
 
     def map_with_copy(self, pickled: bytes, rows: NDArray[Any]) -> Mapped | None:
         """Map some rows in a worker. Returns None if the function itself must do that."""

@@ -4,43 +4,40 @@ Finding where records begin, and unpacking, can only be done from the front, but
 thread cuts a large split into pieces, and processes parse those. The result is that of `scan_file`.
 """
 
-import io
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from itertools import accumulate
-from operator import itemgetter
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from tarfold.convert.scan.cores import Cores
 from tarfold.convert.scan.scanner import Scan, join_pieces, scan_file, start_spill, sum_up
 from tarfold.convert.schema.infer import ScanOptions
-from tarfold.convert.sources.protocol import Frame, Framed, Reading, Split, StrayError
-from tarfold.shards.arrays import in_runs
-from tarfold.shards.storage.places import open_file
-
-_PIECE_BYTES = 2**24
-_PIECE_RECORDS = 2**13
+from tarfold.convert.sources.protocol import Framed, Frames, Reading, Split, StrayError, changed
+from tarfold.shards.errors import os_errors
+from tarfold.shards.records.strings import Strings
 
 
 class _Piece(NamedTuple):
     """A run of a split's records, for one process."""
 
-    #: Each record's number and offset, and where its data starts in `data` and how long it is.
-    frames: list[tuple[int, int, int, int]]
-    #: The path of a file that holds the records, or if there is none their bytes.
-    data: str | bytes
+    #: Without their bytes, if those are in a file.
+    frames: Frames
+    #: That file, and where they begin and end in it.
+    span: tuple[str, int, int] | None
     #: How many more of the split's bytes have been read.
     progress: int
 
 
 def scan_split(split: Split, options: ScanOptions, spill: str | None, cores: Cores) -> Scan:
     """Scan a whole split, and copy its records' bytes to `spill` if there is one."""
-    if isinstance(split.format, Framed) and cores.can_share(split):
-        reading, scans, reported = options.start_reading(), [], 0
-        pieces = _cut(split, split.format, reading, spill)
+    if (format := split.framed) and cores.can_share(split):
+        reading, scans, reported = options.start_reading(), [sum_up(split, (), options)], 0
+        pieces = _cut(split, format, reading, spill)
         with suppress(StrayError):  # which takes one pass over the whole split after all
-            for scan, progress in cores.map(partial(_scan, split, split.format, options), pieces):
+            for scan, progress in cores.map(partial(_scan, split, format, options), pieces):
                 scans.append(scan)
                 cores.advance(progress)
                 reported += progress
@@ -52,29 +49,29 @@ def scan_split(split: Split, options: ScanOptions, spill: str | None, cores: Cor
 
 def _cut(split: Split, format: Framed, reading: Reading, spill: str | None) -> Iterator[_Piece]:
     copy, spilled, reported = start_spill(spill), 0, 0
-    for run in in_runs(format.frames(split, reading), itemgetter(2), _PIECE_RECORDS, _PIECE_BYTES):
-        numbers, offsets, records = zip(*run, strict=True)
-        sizes = list(map(len, records))
-        data: str | bytes
+    for frames in format.frames(split, reading):
+        sizes, span = frames.records.sizes, None
         if spill:
-            copy(records)
-            data, starts = spill, list(accumulate(sizes, initial=spilled))
-            spilled = starts[-1]
+            copy(frames.records.views())
+            span = spill, spilled, spilled + int(sizes.sum())
+            records, spilled = Strings.cut(b"", sizes), span[2]
         elif split.needs_spill:
-            data, starts = b"".join(records), list(accumulate(sizes, initial=0))
+            records = Strings.cut(frames.records.joined(), sizes)
         else:
-            data, starts = split.path, [offset + format.header for offset in offsets]
-        frames = list(zip(numbers, offsets, starts, sizes, strict=False))
-        yield _Piece(frames, data, reading.done - reported)
+            start, starts = int(frames.offsets[0]), frames.offsets + format.header
+            span = split.path, start, int(starts[-1] + sizes[-1])
+            records = Strings(np.empty(0, np.uint8), starts - start, sizes)
+        yield _Piece(frames._replace(records=records), span, reading.done - reported)
         reported = reading.done
-    yield _Piece([], b"", 0)  # so that a file with no records has a scan too
 
 
 def _scan(split: Split, format: Framed, options: ScanOptions, piece: _Piece) -> tuple[Scan, int]:
-    def frames(file: BinaryIO) -> Iterator[Frame]:
-        for number, offset, start, size in piece.frames:
-            file.seek(start)
-            yield number, offset, file.read(size)
-
-    with open_file(piece.data) if isinstance(piece.data, str) else io.BytesIO(piece.data) as file:
-        return sum_up(split, format.parse(split, frames(file), Reading()), options), piece.progress
+    frames = piece.frames
+    if piece.span:
+        path, start, stop = piece.span
+        with os_errors("read", path):
+            data = np.fromfile(path, np.uint8, stop - start, offset=start)
+        frames = frames._replace(records=replace(frames.records, data=data))
+        if len(data) < stop - start or (frames.records.crcs() != frames.crcs).any():
+            raise changed(split.path)
+    return sum_up(split, format.parse(split, [frames], Reading()), options), piece.progress

@@ -2,15 +2,19 @@
 
 import os
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
-from tarfold.convert.records.record import Record, load
+from tarfold.convert.records.record import load
 from tarfold.convert.scan.scanner import Scan
 from tarfold.convert.sources.protocol import Framed, changed
 from tarfold.shards.errors import os_errors
+from tarfold.shards.records.columns import Columns, columns_of
+from tarfold.shards.records.strings import Strings
 
 
 class DataFile(NamedTuple):
@@ -24,25 +28,40 @@ class DataFile(NamedTuple):
 
     @classmethod
     def of(cls, scan: Scan) -> "DataFile":
-        format = None if scan.is_mapped else scan.split.format
-        return cls(scan.split.path, scan.data_path, format if isinstance(format, Framed) else None)
+        return cls(scan.split.path, scan.data_path, None if scan.is_mapped else scan.split.framed)
 
 
 def pull_records(
     files: Sequence[DataFile], numbers: np.ndarray[Any, Any], rows: np.ndarray[Any, Any]
-) -> list[Record]:
+) -> Columns:
     """Read each row from its numbered file, and make sure that it is the record scanned."""
-    records: list[Any] = [None] * len(rows)
-    for number in np.unique(numbers).tolist():
-        source, path, format = files[number]
-        parse = format.parse_again if format else load
-        wanted = np.flatnonzero(numbers == number)
-        wanted = wanted[np.argsort(rows["data"][wanted])]
-        places = rows[["record", "data", "size", "hash"]][wanted].tolist()
-        with os_errors("read", path), open(path, "rb", buffering=0) as file:
-            found = [os.pread(file.fileno(), size, start) for _, start, size, _ in places]
-        for at, data, (record, _, _, digest) in zip(wanted.tolist(), found, places, strict=True):
-            if xxhash.xxh3_64_intdigest(data) != digest:
-                raise changed(f"record {record} of {source}")
-            records[at] = parse(data)
-    return records
+    sizes = rows["size"].astype(np.int64)
+    records = Strings.cut(np.empty(sizes.sum(), np.uint8), sizes)
+    order = np.lexsort((rows["data"], numbers))
+    places = zip(
+        numbers[order].tolist(), records[order].views(), rows["data"][order].tolist(), strict=True
+    )
+    for number, group in groupby(places, itemgetter(0)):
+        with os_errors("read", path := files[number].path), open(path, "rb", buffering=0) as file:
+            for _, room, start in group:
+                os.preadv(file.fileno(), [room], start)
+    views = records.views()
+    hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, views), np.uint64, len(views))
+    if len(wrong := np.flatnonzero(hashes != rows["hash"])):
+        raise changed(f"record {rows['record'][wrong[0]]} of {files[numbers[wrong[0]]].source}")
+    return _parsed([files[number].format for number in numbers.tolist()], records)
+
+
+def _parsed(formats: list[Framed | None], records: Strings) -> Columns:
+    """Parse records of any formats."""
+    columns: Columns = {}
+    names = np.array([format.name if format else "" for format in formats])
+    for first in np.unique(names, return_index=True)[1]:
+        format, own = formats[first], np.flatnonzero(names == names[first])
+        if format:
+            found = format.parse_again(records[own])
+        else:
+            found = columns_of(list(map(load, records[own].tolist())))
+        for key, parts in found.items():
+            columns.setdefault(key, []).extend(p._replace(records=own[p.records]) for p in parts)
+    return columns

@@ -1,11 +1,8 @@
 """The first pass: check one file, sum up its features, and keep a small row per record."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -13,29 +10,18 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from tarfold.convert.records.columns import column_of, join_columns
-from tarfold.convert.records.record import FeatureId, Parsed, Place, Value
-from tarfold.convert.scan.content import content_hash
+from tarfold.convert.records.lists import join_columns, kept_column
+from tarfold.convert.records.record import ROW, Run
+from tarfold.convert.scan.content import content_hashes
 from tarfold.convert.schema.infer import ScanOptions, Schema, infer_schema
 from tarfold.convert.schema.statistics import DECODED_PER_FILE, FeatureStats
-from tarfold.convert.sources.protocol import Framed, Reading, ScatteredError, Split
+from tarfold.convert.sources.protocol import Reading, ScatteredError, Split
 from tarfold.convert.sources.tars.reader import KEY
-from tarfold.shards.arrays import edges_of, in_runs
+from tarfold.shards.arrays import edges_of
 from tarfold.shards.errors import DataError, os_errors, some
 from tarfold.shards.format import MAX_FEATURES, TRAIN_ONLY
 from tarfold.shards.format.manifest import Loss
-
-#: A record's row. `origin`, `record`, `offset` and `first_hash` say what it first was; `data`,
-#: `size` and `hash` where its bytes are read again, and what they must be.
-ROW = np.dtype(
-    [
-        *(("origin", "i4"), ("record", "i8"), ("offset", "i8")),
-        *(("data", "i8"), ("size", "u4"), ("hash", "u8")),
-        *(("first_hash", "u8"), ("content", "u8"), ("fold", "i2")),
-    ]
-)
-_RUN_RECORDS = 1024
-_RUN_BYTES = 4 * 2**20
+from tarfold.shards.records.record import FeatureId
 
 
 @dataclass(frozen=True)
@@ -64,9 +50,9 @@ class Scan:
         """How much of the file, as it is stored, the scanned records take."""
         if self.complete:
             return self.split.size
-        if not isinstance(self.split.format, Framed):
+        if not (format := self.split.framed):
             return min(float(self.rows["size"].sum()), self.split.size)
-        return self.split.format.bytes_read(self.split, self.rows["size"])
+        return format.bytes_read(self.split, self.rows["size"])
 
     def finished(self, reading: Reading, spill: str | None) -> "Scan":
         """Add what the reader reported, and where the records' bytes are."""
@@ -87,52 +73,62 @@ def scan_file(
 
     `advance` hears how many more of the file's bytes are done.
     """
-    reading, reported = options.start_reading(), 0
+    reading, reported = replace(options.start_reading(), wanted=limit), 0
 
     def report() -> None:
         nonlocal reported
         advance(reading.done - reported)
         reported = reading.done
 
-    records = split.format.read(split, reading)
+    runs = split.format.runs(split, reading)
     try:
-        scan = sum_up(split, islice(records, limit), options, spill, report)
+        scan = sum_up(split, wanted_runs(runs, reading), options, spill, report)
     except ScatteredError:
         advance(-reported)
         split = replace(split, is_scattered=True)
         return scan_file(split, options, spill=spill, limit=limit, advance=advance)
-    if complete := _is_exhausted(records):
+    if complete := _is_exhausted(runs):
         advance(split.size - reported)
     return replace(scan.finished(reading, spill), complete=complete)
 
 
+def wanted_runs(runs: Iterator[Run], reading: Reading) -> Iterator[Run]:
+    """Take runs until they have the records that are wanted."""
+    while reading.wanted != 0 and (run := next(runs, None)):
+        if reading.wanted:
+            reading.wanted -= len(run.rows)
+        yield run
+
+
 def sum_up(
     split: Split,
-    records: Iterable[Parsed],
+    runs: Iterable[Run],
     options: ScanOptions,
     spill: str | None = None,
     after_run: Callable[[], None] = lambda: None,
 ) -> Scan:
-    """Scan any records of a split, a run at a time."""
-    sums = _Sums(options, options.is_from_python or not isinstance(split.format, Framed))
-    rows, spilled = [np.empty(0, ROW)], 0
-    header = split.format.header if isinstance(split.format, Framed) and not spill else None
+    """Scan any records of a split."""
+    sums = _Sums(options, options.is_from_python or not split.framed)
+    all_rows, spilled = [np.empty(0, ROW)], 0
+    header = split.framed.header if split.framed and not spill else None
     copy = start_spill(spill)
-    for run in in_runs(records, attrgetter("data"), _RUN_RECORDS, _RUN_BYTES):
+    for run in runs:
         sums.add(run)
-        fields = []
-        for (_, number, offset), record, data, origin, fold, first_hash in run:
-            where = spilled if header is None else offset + header, len(data)
-            own = xxhash.xxh3_64_intdigest(data)
-            hashes = own, first_hash or own, content_hash(record, sums.no_content)
-            fold = TRAIN_ONLY if split.train_only else fold
-            fields.append((origin, number, offset, *where, *hashes, fold))
-            spilled += len(data)
-        rows.append(np.array(fields, ROW))
-        copy(parsed.data for parsed in run)
+        rows, data = run.rows, run.data.views()
+        edges = spilled + edges_of(run.data.sizes)
+        rows["data"] = edges[:-1] if header is None else rows["offset"] + header
+        rows["size"], spilled = run.data.sizes, edges[-1]
+        rows["hash"] = np.fromiter(map(xxhash.xxh3_64_intdigest, data), np.uint64, len(data))
+        rows["first_hash"] = np.where(rows["first_hash"], rows["first_hash"], rows["hash"])
+        rows["content"] = content_hashes(run.columns, len(rows), sums.no_content)
+        if split.train_only:
+            rows["fold"] = TRAIN_ONLY
+        all_rows.append(rows)
+        copy(data)
         after_run()
     kept = {name: join_columns(parts) for name, parts in sums.kept.items()}
-    return Scan(split, sum(map(len, rows)), np.concatenate(rows), kept, sums.stats)
+    rows = np.concatenate(all_rows)
+    return Scan(split, len(rows), rows, kept, sums.stats)
 
 
 def join_pieces(pieces: Sequence[Scan], is_spilled: bool) -> Scan:
@@ -164,17 +160,17 @@ def schema_of(scans: Iterable[Scan], splits: Sequence[Split], options: ScanOptio
     return infer_schema(*merge_scans(scans), some([one.path for one in splits], 2), options)
 
 
-def _is_exhausted(records: Iterator[Parsed]) -> bool:
+def _is_exhausted(runs: Iterator[Run]) -> bool:
     try:
-        return next(records, None) is None
+        return next(runs, None) is None
     except (DataError, ScatteredError):  # in a record past the limit, which nobody asked for
         return False
 
 
-def start_spill(path: str | None) -> Callable[[Iterable[bytes]], None]:
+def start_spill(path: str | None) -> Callable[[Iterable[Any]], None]:
     """Return a function that appends records' bytes to a new file, or without a path drops them."""
 
-    def write(mode: str, records: Iterable[bytes]) -> None:
+    def write(mode: str, records: Iterable[Any]) -> None:
         if path:
             with os_errors("write", path), open(path, mode, buffering=2**20) as file:
                 file.writelines(records)
@@ -202,25 +198,19 @@ class _Sums:
         self.no_content = {KEY, *options.roles}
         self._options, self._mixes = options, mixes_numbers
 
-    def add(self, run: list[Parsed]) -> None:
-        values: dict[FeatureId, list[Value]] = defaultdict(list)
-        places: dict[FeatureId, list[Place]] = defaultdict(list)
-        for parsed in run:
-            for key, value in parsed.record.items():
-                values[key].append(value)
-                places[key].append(parsed.place)
-        check_feature_count(len(values.keys() | self.stats.keys()), f"{run[0].place.file} has")
-        for key in sorted(values):
+    def add(self, run: Run) -> None:
+        options, count = self._options, len(run.rows)
+        check_feature_count(len(run.columns.keys() | self.stats.keys()), f"{run.place(0).file} has")
+        for key, parts in sorted(run.columns.items()):
             name = key[0]
             if key not in self.stats:
-                spec = self._options.spec(name)
-                self.stats[key] = FeatureStats(name, spec, self._options.tally_limit, self._mixes)
-            if self._options.skips(name):
+                spec = options.spec(name)
+                self.stats[key] = FeatureStats(name, spec, options.tally_limit, self._mixes)
+            if options.skips(name):
                 self.no_content.add(name)
             else:
-                self.stats[key].add(values[key], places[key])
-        for name, parts in self.kept.items():
-            if self._options.skips(name):
-                parts.append(column_of([None] * len(run)))
-            else:
-                parts.append(column_of([parsed.record.get((name, False)) for parsed in run]))
+                for part in parts:
+                    self.stats[key].add(part, run.place)
+        for name, kept in self.kept.items():
+            parts = [] if options.skips(name) else run.columns.get((name, False), [])
+            kept.append(kept_column(parts, count))

@@ -9,7 +9,6 @@ from tarfold.convert.scan.cores import Cores
 from tarfold.convert.scan.pieces import scan_split
 from tarfold.convert.scan.scanner import Scan, scan_file, schema_of
 from tarfold.convert.schema.infer import ScanOptions, Schema
-from tarfold.convert.schema.specs import Spec
 from tarfold.convert.schema.statistics import FeatureStats
 from tarfold.convert.schema.suggest import (
     Guess,
@@ -24,6 +23,7 @@ from tarfold.shards.arrays import ceil_div
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.manifest import Loss
 from tarfold.shards.progress import Progress
+from tarfold.shards.records.specs import Spec
 from tarfold.shards.storage.waiting import request_pool
 
 _TALLY_LIMIT = 25_000

@@ -7,15 +7,15 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from tarfold.convert.records.record import FeatureId
 from tarfold.convert.schema.meaning import Meaning, find_meaning
-from tarfold.convert.schema.specs import Spec
 from tarfold.convert.schema.statistics import FeatureStats
 from tarfold.convert.schema.suggest import suggest_id, suggest_label
 from tarfold.convert.sources.protocol import Reading
 from tarfold.shards.errors import DataError, command_flag, some
 from tarfold.shards.format.features import RESERVED, Feature, Storage, free_name, varies
 from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.records.record import FeatureId
+from tarfold.shards.records.specs import Spec
 
 # A member costs a 512-byte header and as much padding, so what is smaller shares the JSON member.
 _INLINE_NUMBERS = 16

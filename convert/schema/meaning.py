@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tarfold.convert.records.record import NUMBER_TYPES
 from tarfold.convert.schema.names import is_named_like_a_mask, is_named_like_a_picture
 from tarfold.convert.schema.probe import MANY_COLOURS, Kind
 from tarfold.convert.schema.statistics import FeatureStats, ItemGroup
 from tarfold.shards.errors import DataError, feature_flag
 from tarfold.shards.format.features import Content, Span
 from tarfold.shards.format.media import ENCODED_SUFFIXES, TEXT_SUFFIXES, member_format
+from tarfold.shards.records.record import NUMBER_TYPES
 
 #: A lossless one-channel image with no more values than this is taken for a map of classes.
 _MASK_VALUES = 32

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import simplejpeg
 
-from tarfold.convert.records.record import BadValueError
-from tarfold.convert.sources.tfrecord.tensor import parse_tensor
 from tarfold.shards.errors import feature_flag
 from tarfold.shards.format import media
 from tarfold.shards.format.members import npy_header, unzipped
+from tarfold.shards.records.record import BadValueError
+from tarfold.shards.records.tensor import parse_tensor
 
 
 class Kind(NamedTuple):
@@ -37,6 +37,8 @@ MANY_COLOURS = 256
 _ORIENTATION = re.compile(
     rb"\x12\x01\x03\0\x01\0\0\0([\x01-\x08])|\x01\x12\0\x03\0\0\0\x01\0([\x01-\x08])"
 )
+#: The first bytes of all that `probe` knows: media, and tensors.
+PROBED_STARTS = [*media.MAGIC_STARTS, 8]
 _JPEG = Kind("image", "jpeg", "uint8")
 
 

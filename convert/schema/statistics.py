@@ -1,22 +1,26 @@
 """What the scan learns about each feature. Files are summed up apart, and the sums merged."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from math import gcd, prod
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from tarfold.convert.records.record import NUMBER_TYPES, BadValueError, Place, Value, is_present
-from tarfold.convert.schema.interpret import as_arrays
 from tarfold.convert.schema.names import is_named_like_a_mask
-from tarfold.convert.schema.probe import Kind, Probe, count_values, probe, probe_npy
-from tarfold.convert.schema.specs import Spec
+from tarfold.convert.schema.probe import PROBED_STARTS, Kind, count_values, probe, probe_npy
+from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError, feature_flag
 from tarfold.shards.format import MAX_AXES
 from tarfold.shards.format.features import Span, widen
 from tarfold.shards.format.media import member_format
+from tarfold.shards.records.columns import Column
+from tarfold.shards.records.raw import raw_arrays, shape_of
+from tarfold.shards.records.record import NUMBER_TYPES, BadValueError, Place
+from tarfold.shards.records.specs import Spec
+from tarfold.shards.records.strings import Strings, is_utf8
 
 #: Of one feature in one record, as arrays. A member's size must fit in 31 bits.
 MAX_FEATURE_BYTES = 2_000_000_000
@@ -28,8 +32,16 @@ _TALLY_BYTES = 256
 DECODED_PER_FILE = 4
 
 
-def _span(values: Sequence[int]) -> Span | None:
-    return (min(values), max(values)) if values else None
+def _span(values: Ints | None) -> Span | None:
+    return None if values is None or not len(values) else (int(values.min()), int(values.max()))
+
+
+def _are_utf8(items: Strings) -> bool:
+    try:
+        items.to_arrow().cast(pa.large_string())
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 @dataclass
@@ -90,39 +102,29 @@ class FeatureStats:
     def holds_arrays(self) -> bool:
         return self.type == "array" or (self.spec is not None and self.spec.meaning == "array")
 
-    def add(self, values: Sequence[Value], places: Sequence[Place]) -> None:
-        """Take in this feature's values from a run of records."""
-        present, at = [], []
-        for value, place in zip(values, places, strict=True):
-            if value.type is not None and value.type not in self.types:
-                self._add_types(frozenset([value.type]), place)
-            if is_present(value):
-                present.append(self._shaped(value, place) if self.spec else value)
-                at.append(place)
-        if not present:
-            return
-        counts = [len(value.items) for value in present]
-        self.present += len(present)
-        self.items += sum(counts)
-        self.most_items = max(self.most_items, *counts)
-        if present[0].steps is not None:
-            steps = [value.steps or [] for value in present]
-            self.steps = widen(self.steps, _span([len(lengths) for lengths in steps]))
-            counts = [length for lengths in steps for length in lengths]
-        self.length = widen(self.length, _span(counts))
-        if self.type not in NUMBER_TYPES or self.holds_arrays:
-            for value, place in zip(present, at, strict=True):
-                most = self.size + MAX_FEATURE_BYTES
-                for item in value.items:
-                    self._add_item(item, place)
-                    if self.size > most:
-                        limit = f"{self.name!r} is past the limit of {MAX_FEATURE_BYTES:,} bytes"
-                        raise BadValueError(limit, feature_flag(self.name, "skip")).at(place)
-        elif typed := [value.items for value in present if value.type]:
-            self._add_numbers(np.concatenate(typed))
-            if self.mixes_numbers and (wholes := [one for one in typed if one.dtype.kind == "i"]):
-                sizes = np.abs(np.concatenate(wholes), dtype=float)
-                self._hold_whole(int(sizes.max(initial=0)))
+    def add(self, column: Column, place: Callable[[int], Place]) -> Column:
+        """Take in a column of this feature, and return it as `--feature` shapes it.
+
+        `place` names a record of its run.
+        """
+        first = int(column.records[0])
+        if column.type is not None and column.type not in self.types:
+            self._add_types(frozenset([column.type]), place(first))
+        try:
+            column = self._shaped(column)
+            self.present += len(column.records)
+            self.items += len(column.items)
+            self.most_items = max(self.most_items, int(column.counts.max()))
+            self.steps = widen(self.steps, _span(column.steps))
+            counts = column.counts if column.lengths is None else column.lengths
+            self.length = widen(self.length, _span(counts))
+            if self.holds_arrays or column.type in ("bytes", "member"):
+                self._add_items(column, place)
+            elif column.type:
+                self._add_numbers(column.items)
+        except BadValueError as error:
+            raise error.at(place(error.record)) from None
+        return column
 
     def merge(self, other: "FeatureStats") -> None:
         """Take in a later file's sums."""
@@ -170,81 +172,102 @@ class FeatureStats:
                 fix="give its values one type",
             )
 
-    def _shaped(self, value: Value, place: Place) -> Value:
-        assert self.spec is not None
-        try:
-            if self.spec.meaning == "array":
-                return as_arrays(self.name, self.spec, value)
-            if value.type not in (None, "bytes", "member") and not self.spec.is_hint:
-                raise BadValueError(
-                    f"{self.name!r} holds {value.type} values, so it cannot be {self.spec}",
-                    "a type and shape in --feature, such as float32[28,28]",
-                )
-        except BadValueError as error:
-            raise error.at(place) from None
-        return value
+    def _shaped(self, column: Column) -> Column:
+        if self.spec and self.spec.meaning == "array":
+            return raw_arrays(self.name, self.spec, column)
+        if self.spec and column.type not in (None, "bytes", "member") and not self.spec.is_hint:
+            raise BadValueError(
+                f"{self.name!r} holds {column.type} values, so it cannot be {self.spec}",
+                "a type and shape in --feature, such as float32[28,28]",
+                int(column.records[0]),
+            )
+        return column
 
     def _add_numbers(self, numbers: np.ndarray[Any, Any]) -> None:
         self.size += numbers.nbytes
         if numbers.dtype.kind == "f":
             numbers = numbers[~np.isnan(numbers)]
+        elif self.mixes_numbers:
+            self._hold_whole(int(np.abs(numbers, dtype=float).max(initial=0)))
         if len(numbers):
             self.range = widen(self.range, (numbers.min().item(), numbers.max().item()))
         if self.most_items == 1:
             values, counts = np.unique(numbers, return_counts=True)
             self._count(zip(values.tolist(), counts.tolist(), strict=True))
 
-    def _add_item(self, item: Any, place: Place) -> None:
-        meaning = self.spec.meaning if self.spec else None
-        found: Probe | None
-        if self.holds_arrays:
-            size = item.nbytes
-            if item.ndim > MAX_AXES:
-                raise BadValueError(f"{self.name!r} has over {MAX_AXES} axes").at(place)
-            found = Kind("array", "raw", item.dtype.name), item.shape
-        else:
-            size = len(item)
-            try:
-                if meaning in ("bytes", "text"):
-                    found = None
-                elif self.type == "member" and member_format(self.name) == "npy":
-                    found = probe_npy(self.name, item)
-                else:
-                    found = probe(self.name, item)
-            except BadValueError as error:
-                raise error.at(place) from None
-            self._note_text(item, place)
-        self.size += size
-        self.empty_items += not size
-        if self.item_size is None or not self.item_size[0] <= size <= self.item_size[1]:
-            self.item_size = widen(self.item_size, (size, size))
-        self.item_size_gcd = gcd(self.item_size_gcd, size)
-        if found is None:
-            if size <= _TALLY_BYTES:
-                self._count(((item, 1),))
-            else:
-                self.tally_full = True
-            if other := self.groups.get(None):
-                other.count += 1
-            else:
-                self.groups[None] = ItemGroup(1, place, ())
+    def _add_items(self, column: Column, place: Callable[[int], Place]) -> None:
+        """Take in strings or arrays."""
+        items, owners = column.items, column.owners
+        if not len(items):
             return
-        kind, shape = found
-        if kind.content == "tensor":  # whose values may be listed in short
-            self.size += max(prod(shape) * np.dtype(kind.dtype).itemsize - size, 0)
-        self._join((kind, len(shape)), ItemGroup(1, place, tuple((n, n) for n in shape)))
-        one_channel = kind.content == "image" and (kind.palette or shape[2] == 1)
-        may_be_mask = one_channel or (kind.content == "image" and is_named_like_a_mask(self.name))
-        if may_be_mask and kind.format != "jpeg" and len(self.pixel_values) < DECODED_PER_FILE:
-            self.pixel_values.append(count_values(item, kind.format) or 0)
+        is_listed = isinstance(items, list)
+        sizes = np.array([item.nbytes for item in items]) if is_listed else items.sizes
+        self.empty_items += int((sizes == 0).sum())
+        self.item_size = widen(self.item_size, _span(sizes))
+        self.item_size_gcd = gcd(self.item_size_gcd, int(np.gcd.reduce(sizes)))
+        if is_listed:
+            for item, owner in zip(items, owners.tolist(), strict=True):
+                if item.ndim > MAX_AXES:
+                    raise BadValueError(f"{self.name!r} has over {MAX_AXES} axes", "", owner)
+                self._add_shaped(Kind("array", "raw", item.dtype.name), item.shape, place(owner))
+        elif self.spec and self.holds_arrays:
+            least, most = (shape_of(self.spec, int(size)) for size in (sizes.min(), sizes.max()))
+            group = ItemGroup(len(items), place(owners[0]), tuple(zip(least, most, strict=True)))
+            self._join((Kind("array", "raw", self.spec.dtype), len(least)), group)
+        else:
+            sizes = self._add_strings(items, owners, place)
+        self.size += int(sizes.sum())
+        if (by_record := np.bincount(owners, sizes)).max() > MAX_FEATURE_BYTES:
+            raise BadValueError(
+                f"{self.name!r} is past the limit of {MAX_FEATURE_BYTES:,} bytes",
+                feature_flag(self.name, "skip"),
+                int(by_record.argmax()),
+            )
 
-    def _note_text(self, item: bytes, place: Place) -> None:
-        if self.not_utf8_at is None:
+    def _add_strings(self, items: Strings, owners: Ints, place: Callable[[int], Place]) -> Ints:
+        """Take in strings, and return how large each is once a tensor's values are spelt out."""
+        self._note_text(items, owners, place)
+        sizes, is_plain = items.sizes.copy(), np.ones(len(items), bool)
+        is_npy = self.type == "member" and member_format(self.name) == "npy"
+        doubtful = np.flatnonzero(is_npy | np.isin(items.first_bytes(), PROBED_STARTS))
+        if self.spec and self.spec.meaning in ("bytes", "text"):
+            doubtful = doubtful[:0]
+        for at, view in zip(doubtful.tolist(), items[doubtful].views(), strict=True):
             try:
-                item.decode()
-                self.control_bytes += len(item) - len(item.translate(None, _CONTROL))
-            except UnicodeDecodeError:
-                self.not_utf8_at = place
+                found = (probe_npy if is_npy else probe)(self.name, data := bytes(view))
+            except BadValueError as error:
+                raise BadValueError(str(error), error.fix, int(owners[at])) from None
+            if found:
+                (kind, shape), is_plain[at] = found, False
+                self._add_shaped(kind, shape, place(owners[at]))
+                self._look_at_pixels(data, kind, shape)
+                if kind.content == "tensor":
+                    sizes[at] = max(prod(shape) * np.dtype(kind.dtype).itemsize, len(data))
+        if is_plain.any():
+            self._join(None, ItemGroup(int(is_plain.sum()), place(owners[is_plain.argmax()]), ()))
+            short = items[is_plain & (sizes <= _TALLY_BYTES)]
+            self.tally_full |= len(short) < int(is_plain.sum())
+            self._count(Counter(short.tolist()).items())
+        return sizes
+
+    def _add_shaped(self, kind: Kind, shape: tuple[int, ...], place: Place) -> None:
+        self._join((kind, len(shape)), ItemGroup(1, place, tuple((n, n) for n in shape)))
+
+    def _look_at_pixels(self, data: bytes, kind: Kind, shape: tuple[int, ...]) -> None:
+        if kind.content == "image" and kind.format != "jpeg":
+            may_be_mask = kind.palette or shape[2] == 1 or is_named_like_a_mask(self.name)
+            if may_be_mask and len(self.pixel_values) < DECODED_PER_FILE:
+                self.pixel_values.append(count_values(data, kind.format) or 0)
+
+    def _note_text(self, items: Strings, owners: Ints, place: Callable[[int], Place]) -> None:
+        if self.not_utf8_at is not None:
+            return
+        end = len(items)
+        if not (is_utf8(items[:1].views()[0]) and _are_utf8(items)):
+            end = next(at for at, view in enumerate(items.views()) if not is_utf8(view))
+            self.not_utf8_at = place(owners[end])
+        text = items[:end].joined().tobytes()
+        self.control_bytes += len(text) - len(text.translate(None, _CONTROL))
 
     def _join(self, key: tuple[Kind, int] | None, group: ItemGroup) -> None:
         if known := self.groups.get(key):

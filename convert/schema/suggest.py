@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tarfold.convert.records.columns import MAX_KEPT_BYTES, MAX_KEPT_ITEMS
-from tarfold.convert.records.record import Record
+from tarfold.convert.records.lists import MAX_KEPT_BYTES, MAX_KEPT_ITEMS
 from tarfold.convert.schema.names import name_words
-from tarfold.convert.schema.specs import DTYPES, Spec
 from tarfold.convert.schema.statistics import FeatureStats
 from tarfold.shards.format import MAX_AXES
 from tarfold.shards.format.features import Feature
+from tarfold.shards.records.record import Record
+from tarfold.shards.records.specs import DTYPES, Spec
 
 # The better name comes first.
 _LABEL_WORDS = ("label", "target", "class", "labels", "category", "cls", "y", "diagnosis")

@@ -8,15 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tarfold.convert.records.record import (
-    ABSENT,
-    TYPE_OF_DTYPE,
-    Parsed,
-    Place,
-    Record,
-    Value,
-    dump,
-)
+from tarfold.convert.records.record import Parsed, dump
 from tarfold.convert.sources.protocol import Format, Reading, Split
 from tarfold.convert.sources.tars.reader import add_json_fields
 from tarfold.shards.arrays import cut_runs
@@ -24,6 +16,7 @@ from tarfold.shards.format.features import Feature
 from tarfold.shards.format.index import feature_column, read_checked, read_index
 from tarfold.shards.format.manifest import Manifest
 from tarfold.shards.format.tar import BLOCK, npy_array
+from tarfold.shards.records.record import ABSENT, TYPE_OF_DTYPE, Place, Record, Value
 from tarfold.shards.storage.places import open_store
 
 

@@ -14,9 +14,10 @@ import numpy as np
 import xxhash
 
 from tarfold.convert.records.python import to_record
-from tarfold.convert.records.record import BadValueError, Parsed, Place, Value, dump, load
+from tarfold.convert.records.record import Parsed, dump, load
 from tarfold.convert.sources.protocol import Format, Reading, Split
 from tarfold.shards.errors import DataError, os_errors
+from tarfold.shards.records.record import BadValueError, Place, Value
 
 #: Stands in for the name of a source file.
 PIPELINE = "the pipeline"

@@ -3,18 +3,26 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO, Protocol, runtime_checkable
+from itertools import islice
+from operator import attrgetter
+from typing import Any, BinaryIO, NamedTuple, Protocol, cast, runtime_checkable
 
 from numpy.typing import NDArray
 
-from tarfold.convert.records.record import Parsed, Record
+from tarfold.convert.records.record import Parsed, Run
+from tarfold.shards.arrays import Ints, in_runs
 from tarfold.shards.errors import DataError
 from tarfold.shards.format.manifest import Loss, Manifest, Shard
+from tarfold.shards.records.columns import Columns
+from tarfold.shards.records.record import Place
+from tarfold.shards.records.strings import Strings
 from tarfold.shards.storage.places import is_remote, open_file, open_store
 from tarfold.shards.storage.store import Entry, MissingFileError
 
 #: Records between two updates of `Reading.done`, since asking a file costs a system call.
 TOLD_EVERY = 16
+#: The most of one run. Records that come one by one take far more memory than their bytes.
+_RUN_RECORDS, _PARSED_RECORDS, _PARSED_BYTES = 2**14, 1024, 2**22
 
 
 @dataclass(frozen=True)
@@ -42,10 +50,15 @@ class Split:
     is_scattered: bool = False
 
     @property
+    def framed(self) -> "Framed | None":
+        """Its format, if that is one. Asking `isinstance` about a protocol is slow."""
+        return cast("Framed", self.format) if Framed in type(self.format).__mro__ else None
+
+    @property
     def needs_spill(self) -> bool:
         """Whether its records must be copied before they can be read again by their offsets."""
         is_plain = self.compression == "none" and not is_remote(self.path)
-        return not (is_plain and isinstance(self.format, Framed))
+        return not (is_plain and self.framed)
 
     def open(self) -> AbstractContextManager[BinaryIO]:
         return open_file(self.path, Entry(self.path, self.size, self.version))
@@ -79,6 +92,13 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
     #: How many of the split's bytes have been read.
     done: int = 0
+    #: How many more records the caller takes, unless it takes all.
+    wanted: int | None = None
+
+    @property
+    def run_records(self) -> int:
+        """The most records in the next run."""
+        return _RUN_RECORDS if self.wanted is None else min(max(self.wanted, 1), _RUN_RECORDS)
 
 
 @runtime_checkable
@@ -95,6 +115,15 @@ class Format(Protocol):
     def read(self, split: Split, reading: Reading) -> Iterator[Parsed]:
         """Yield the split's records. Every pass must give the same, in the same order."""
 
+    def runs(self, split: Split, reading: Reading) -> Iterator[Run]:
+        """Yield the same records as columns."""
+        records = self.read(split, reading)
+        while True:
+            some = islice(records, min(reading.run_records, _PARSED_RECORDS))
+            if not (run := next(in_runs(some, attrgetter("data"), 0, _PARSED_BYTES), None)):
+                return
+            yield Run.of(run)
+
     def recognise(self, file: BinaryIO, path: str) -> str | None:
         """Return the file's compression, or None if it is not of this format."""
         return None
@@ -104,8 +133,17 @@ class Format(Protocol):
         raise DataError(f"{path} is not a {self.name} file", fix="name the data files alone")
 
 
-#: A record's number and offset in its file, and its bytes.
-Frame = tuple[int, int, bytes]
+class Frames(NamedTuple):
+    """Holds consecutive records that have passed their checks."""
+
+    records: Strings
+    #: The first one's number in its file, and each one's offset there.
+    first: int
+    offsets: Ints
+    crcs: Ints
+
+    def place(self, split: Split, at: int) -> Place:
+        return Place(split.path, self.first + int(at), int(self.offsets[at]))
 
 
 @runtime_checkable
@@ -118,19 +156,19 @@ class Framed(Format, Protocol):
     #: The bytes from a record's offset to its data.
     header: int
 
-    def frames(self, split: Split, reading: Reading) -> Iterator[Frame]:
+    def frames(self, split: Split, reading: Reading) -> Iterator[Frames]:
         """Find the records, which is quick, without parsing them."""
 
-    def parse(self, split: Split, frames: Iterable[Frame], reading: Reading) -> Iterator[Parsed]:
-        """Parse and check any run of the split's frames."""
+    def parse(self, split: Split, runs: Iterable[Frames], reading: Reading) -> Iterator[Run]:
+        """Parse and check any stretch of the split's frames."""
 
-    def parse_again(self, data: bytes) -> Record:
-        """Parse a record that has passed `parse` before."""
+    def parse_again(self, records: Strings) -> Columns:
+        """Parse records that have passed `parse` before."""
 
     def bytes_read(self, split: Split, sizes: NDArray[Any]) -> float:
         """Estimate how much of the file its first records take, from their sizes."""
 
-    def read(self, split: Split, reading: Reading) -> Iterator[Parsed]:
+    def runs(self, split: Split, reading: Reading) -> Iterator[Run]:
         return self.parse(split, self.frames(split, reading), reading)
 
 

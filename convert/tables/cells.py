@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tarfold.convert.records.columns import as_lists, lengths, wrap
+from tarfold.convert.records.lists import as_lists, lengths, wrap
 from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError, feature_flag
 from tarfold.shards.tables.read import Table

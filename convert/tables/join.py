@@ -7,21 +7,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tarfold.convert.records.columns import (
+from tarfold.convert.records.lists import (
     MAX_KEPT_BYTES,
     MAX_KEPT_ITEMS,
     as_lists,
     firsts,
     lengths,
 )
-from tarfold.convert.records.record import FeatureId
 from tarfold.convert.schema.infer import ScanOptions
-from tarfold.convert.schema.specs import Spec
 from tarfold.convert.schema.statistics import FeatureStats
 from tarfold.convert.tables.cells import typed_columns
 from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError, UsageError
 from tarfold.shards.format import LabelKind
+from tarfold.shards.records.record import FeatureId
+from tarfold.shards.records.specs import Spec
 from tarfold.shards.tables.match import match_rows
 from tarfold.shards.tables.read import Table, find_column
 from tarfold.shards.tables.values import as_text, is_valid
@@ -30,7 +30,7 @@ _TYPES = {pa.int64(): "int64", pa.float32(): "float", pa.float64(): "double"}
 
 
 @dataclass
-class Columns:
+class KeptValues:
     """The kept features of all records, and the sums of all features. A join changes both."""
 
     values: dict[str, pa.Array]
@@ -50,7 +50,7 @@ def named_for_roles(table: Table, roles: Sequence[str]) -> Table:
 
 
 def join_tables(
-    columns: Columns,
+    columns: KeptValues,
     tables: Sequence[Table],
     ids: pa.Array,
     expected: np.ndarray,
@@ -72,7 +72,7 @@ def join_tables(
 
 
 def _join_table(
-    columns: Columns,
+    columns: KeptValues,
     table: Table,
     rows: Ints,
     options: ScanOptions,
@@ -125,7 +125,7 @@ def _retyped(column: pa.Array, items: pa.Array) -> pa.Array:
     return as_lists(items, lengths(column), ~is_valid(column))
 
 
-def _own_values(columns: Columns, table: Table, name: str) -> pa.Array | None:
+def _own_values(columns: KeptValues, table: Table, name: str) -> pa.Array | None:
     stats = columns.stats.get((name, False))
     if stats is None or stats.type is None:
         return None

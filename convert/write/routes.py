@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from tarfold.convert.plan.shards import ShardPlan
 from tarfold.convert.scan.scanner import Scan
 from tarfold.convert.schema.infer import ScanOptions
-from tarfold.convert.sources.protocol import Framed, Split, changed
+from tarfold.convert.sources.protocol import Split, changed
 from tarfold.shards.arrays import edges_of, in_runs
 from tarfold.shards.errors import os_errors
 from tarfold.shards.storage.places import open_file
@@ -117,12 +117,13 @@ def _at_offsets(route: Route) -> Iterator[bytes]:
 def _in_turn(route: Route, options: ScanOptions) -> Iterator[bytes]:
     split, wanted = route.split, set(route.stops["data"].tolist())
     reading = replace(options.start_reading(), lost=[])
-    if isinstance(format := split.format, Framed):
-        frames = format.frames(split, reading)
-        yield from (data for _, offset, data in frames if offset + format.header in wanted)
+    if format := split.framed:
+        for frames in format.frames(split, reading):
+            is_wanted = [start in wanted for start in (frames.offsets + format.header).tolist()]
+            yield from frames.records[is_wanted].tolist()
         return
     at = 0
-    for parsed in format.read(split, reading):
+    for parsed in split.format.read(split, reading):
         if at in wanted:
             yield parsed.data
         at += len(parsed.data)

@@ -32,7 +32,7 @@ class Feature:
     key: str
     #: Its name in the records, which differs only for a feature list named like a context feature.
     source_name: str
-    #: The type of its values in the source: see `convert.records.record.Value`.
+    #: The type of its values in the source: see `shards.records.record.Value`.
     source_type: str | None
     content: Content
     #: The NumPy type of decoded values; None for text and bytes.
@@ -61,6 +61,11 @@ class Feature:
 
     def __repr__(self) -> str:
         return f"<{self.describe()}>"
+
+    @property
+    def source(self) -> tuple[str, bool]:
+        """Its name in the records, and whether it is a feature list there."""
+        return self.source_name, self.steps is not None
 
     @property
     def single(self) -> bool:

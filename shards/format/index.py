@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from tarfold.core.checksum import crc32c
+from tarfold.shards.arrays import Ints, edges_of
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.manifest import File, Manifest, Shard
 from tarfold.shards.format.tar import BLOCK, END, padded
@@ -71,6 +72,40 @@ def _value_type(feature: Feature) -> pa.DataType:
     for _ in feature.list_axes:
         kind = pa.list_(kind)
     return kind
+
+
+def index_values(feature: Feature, lists: pa.Array) -> pa.Array:
+    """Make a feature's column from a list of items, or of steps, for each sample."""
+
+    def firsts(lists: pa.Array) -> pa.Array:
+        sizes = lists.value_lengths().fill_null(0).to_numpy()
+        return lists.flatten().take(pa.array(edges_of(sizes)[:-1], mask=sizes == 0))
+
+    def holding(items: pa.Array, sizes: pa.Array) -> pa.Array:
+        edges = edges_of(sizes.fill_null(0).to_numpy())
+        return pa.LargeListArray.from_arrays(edges, items, mask=lists.is_null())
+
+    if feature.storage != "inline":
+        sizes = lists.value_lengths()
+        if feature.steps is None:
+            column = holding(sizes.drop_null(), lists.is_valid().cast(pa.int8()))
+        else:
+            column = holding(lists.flatten().value_lengths(), sizes)
+        return column.cast(pa.list_(pa.int32()))
+    if feature.single and feature.steps is None:
+        lists = firsts(lists)
+    elif feature.single:
+        lists = holding(firsts(lists.flatten()), lists.value_lengths())
+    return lists.cast(_value_type(feature), safe=feature.content != "number")
+
+
+def member_columns(counts: Ints, *columns: Any) -> dict[str, pa.Array]:
+    """Make MEMBER_COLUMNS from flat values, of which each sample has so many."""
+    first = pa.array(edges_of(counts), pa.int32())
+    kinds = (kind.value_type for kind in MEMBER_COLUMNS.values())
+    items = map(pa.array, columns, kinds)
+    lists = (pa.ListArray.from_arrays(first, one) for one in items)
+    return dict(zip(MEMBER_COLUMNS, lists, strict=True))
 
 
 def index_bytes(table: pa.Table) -> bytes:

@@ -39,6 +39,8 @@ _MAGIC = re.compile(
     rb"|(?P<flac>fLaC[\0\x80])",
     re.DOTALL,
 )
+#: The first bytes of those.
+MAGIC_STARTS = list(b"\xff\x89RGBIMf")
 
 
 def media_format(data: bytes | memoryview) -> str | None:
@@ -47,7 +49,7 @@ def media_format(data: bytes | memoryview) -> str | None:
     return match.lastgroup if match else None
 
 
-def media_suffix(data: bytes) -> str:
+def media_suffix(data: bytes | memoryview) -> str:
     """Choose a member's file extension by its bytes, whatever the record calls them."""
     name = media_format(data)
     return "jpg" if name == "jpeg" else name or "bin"

@@ -54,11 +54,12 @@ def member_suffix(header: memoryview) -> str:
 
 def npy_bytes(array: NDArray[Any]) -> bytes:
     """Write an array as a .npy file."""
-    return _npy_header(array.dtype.str, array.shape) + array.tobytes()
+    return npy_header(array.dtype.str, array.shape) + array.tobytes()
 
 
 @lru_cache(maxsize=4096)
-def _npy_header(descr: str, shape: tuple[int, ...]) -> bytes:
+def npy_header(descr: str, shape: tuple[int, ...]) -> bytes:
+    """Make the start of a .npy file."""
     text = f"{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}}}"
     return (_NPY_MAGIC + text.encode("ascii")).ljust(NPY_HEADER - 1) + b"\n"
 

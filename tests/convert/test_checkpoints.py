@@ -7,9 +7,10 @@ import numpy as np
 from tarfold.convert.checkpoints import Checkpoints
 from tarfold.convert.job.prepare import prepare
 from tarfold.convert.options import checked
-from tarfold.convert.records.record import ABSENT, Value, dump
+from tarfold.convert.records.record import dump
 from tarfold.convert.scan.scanner import Scan, scan_file
 from tarfold.convert.task import Task
+from tarfold.shards.records.record import ABSENT, Value
 from tarfold.shards.storage.places import open_store
 
 from support import Steps, encode, pixels, write_records

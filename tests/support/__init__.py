@@ -18,8 +18,8 @@ import pytest
 from PIL import Image
 
 from tarfold.beam_jobs import convert
-from tarfold.convert.sources.tfrecord.example import SequenceExample
 from tarfold.convert.sources.tfrecord.framing import frame
+from tarfold.convert.sources.tfrecord.messages import SequenceExample
 from tarfold.loader import Dataset
 from tarfold.loader.dataset import selection_of
 from tarfold.loader.fetch.table import source_order

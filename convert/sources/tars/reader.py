@@ -6,19 +6,13 @@ from contextlib import suppress
 from typing import BinaryIO
 
 from tarfold.convert.records.python import to_value
-from tarfold.convert.records.record import (
-    BadValueError,
-    Parsed,
-    Place,
-    Record,
-    Value,
-    dump,
-)
+from tarfold.convert.records.record import Parsed, dump
 from tarfold.convert.sources.protocol import TOLD_EVERY, Format, Reading, Split
 from tarfold.convert.sources.tars.archive import UnreadableError, tar_compression, tar_files
 from tarfold.convert.sources.tars.samples import Grouper
 from tarfold.shards.errors import DataError, some
 from tarfold.shards.format.manifest import Loss
+from tarfold.shards.records.record import BadValueError, Place, Record, Value
 
 #: The feature with a sample's name in its tar.
 KEY = "__key__"

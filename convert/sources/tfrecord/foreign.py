@@ -5,9 +5,9 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from tarfold.convert.sources.tfrecord.example import SequenceExample, Unknown, parse_exactly
-from tarfold.convert.sources.tfrecord.tensor import parse_tensor
+from tarfold.convert.sources.tfrecord.messages import SequenceExample, Unknown, parse_exactly
 from tarfold.shards.format.media import media_format
+from tarfold.shards.records.tensor import parse_tensor
 
 _VARINT, _FIXED64, _BYTES = 0, 1, 2
 _LARGEST = 2**24

@@ -5,11 +5,17 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
+import numpy as np
+
+from tarfold import core
 from tarfold.convert.records.record import MAX_RECORD
+from tarfold.convert.sources.protocol import Frames, Reading
 from tarfold.convert.sources.tfrecord.inflate import Inflater, compression_of
 from tarfold.core.checksum import crc32c
+from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError
 from tarfold.shards.format.manifest import Loss
+from tarfold.shards.records.strings import Strings
 
 #: In a compressed file. Only one tiny record, repeated without end, packs tighter.
 MAX_RECORDS_PER_BYTE = 4
@@ -18,16 +24,19 @@ FOOTER = 4
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
-_READ = 2**20
+_READ = 2**22
 _TOO_LARGE = "the record claims"
-_DENSITY_CHECKED_EVERY = 250_000
+_DENSITY_CHECKED_FROM = 250_000
 # A length of at most MAX_RECORD ends in four zeros, and its checksum is as good as never zero.
 _LIKELY_HEADER = re.compile(rb"(?=...[\x00-\x40]\0{4}(?!\0{4})....)", re.DOTALL)
 
 
 def masked_crc(data: bytes) -> int:
     """Compute the checksum that TFRecord files store."""
-    crc = crc32c(data)
+    return _masked(crc32c(data))
+
+
+def _masked(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
@@ -51,41 +60,58 @@ def detect_compression(head: bytes) -> str:
     return "none" if record_length(head) is not None else compression_of(head)
 
 
+def find_frames(data: bytes, at: int, most: int) -> Ints:
+    """List (start, size, CRC) for the data of the intact records from `at` on."""
+    frames = np.empty((most, 3), np.int64)
+    if core.is_native:
+        return frames[: core.native.find_frames(data, at, frames)]
+    for count in range(most):
+        start, size = at + HEADER, record_length(data, at)
+        if size is None or (at := start + size + FOOTER) > len(data):
+            return frames[:count]
+        frames[count] = start, size, (crc := crc32c(data[start : start + size]))
+        if _FOOTER.unpack_from(data, at - FOOTER)[0] != _masked(crc):
+            return frames[:count]
+    return frames
+
+
 class RecordReader:
-    """Yields (number, offset, data) for each intact record of one file.
+    """Yields the intact records of one file, in runs.
 
     Damage is an error, unless there is a list `lost` to add it to: then reading goes on at the next
     intact header. Offsets in a compressed file count decompressed bytes.
     """
 
-    def __init__(
-        self, file: BinaryIO, name: str, compression: str, lost: list[Loss] | None = None
-    ) -> None:
+    def __init__(self, file: BinaryIO, name: str, compression: str, reading: Reading) -> None:
         self._name = name
-        self._lost = lost
+        self._reading, self._lost = reading, reading.lost
         self._file = file
-        self._inflater = None if compression == "none" else Inflater(file, compression, name)
+        self._inflater = None
+        if compression != "none":
+            self._inflater = Inflater(file, compression, name)
         self._size = file.seek(0, 2) if self._inflater is None else None
         file.seek(0)
         self._buffer = b""
         self._at = 0
         self._dropped = 0
 
-    def __iter__(self) -> Iterator[tuple[int, int, bytes]]:
+    def __iter__(self) -> Iterator[Frames]:
         number = 0
         while self._have(1):
-            inflater = self._inflater if number % _DENSITY_CHECKED_EVERY == 0 else None
+            inflater = self._inflater if number > _DENSITY_CHECKED_FROM else None
             if inflater and number > MAX_RECORDS_PER_BYTE * inflater.consumed:
-                raise inflater.bomb(f"{number:,} records, over {MAX_RECORDS_PER_BYTE} per byte")
+                raise inflater.bomb(
+                    f"over {_DENSITY_CHECKED_FROM:,} records, and {MAX_RECORDS_PER_BYTE} per byte"
+                )
             offset = self._dropped + self._at
             length, reason = self._check_length(offset)
             if not reason:
-                start = self._at + HEADER
-                data = self._buffer[start : start + length]
-                if _FOOTER.unpack_from(self._buffer, start + length)[0] == masked_crc(data):
-                    self._at = start + length + FOOTER
-                    yield number, offset, data
-                    number += 1
+                if len(found := find_frames(self._buffer, self._at, self._reading.run_records)):
+                    starts, sizes, crcs = found.T.copy()
+                    self._at = int(starts[-1] + sizes[-1]) + FOOTER
+                    records = Strings(np.frombuffer(self._buffer, np.uint8), starts, sizes)
+                    yield Frames(records, number, starts + (self._dropped - HEADER), crcs)
+                    number += len(records)
                     continue
                 reason = "the record's checksum does not match its data"
             if not self._skip(number, offset, length, reason):
@@ -174,4 +200,6 @@ class RecordReader:
         return have >= count
 
     def _read(self, wanted: int) -> bytes:
-        return self._inflater.read() if self._inflater else self._file.read(max(wanted, _READ))
+        if self._inflater:
+            return self._inflater.read()
+        return self._file.read(wanted + (_READ if self._reading.wanted is None else _READ // 32))

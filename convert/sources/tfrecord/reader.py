@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tarfold.convert.records.record import BadValueError, Parsed, Place, Record
-from tarfold.convert.sources.protocol import TOLD_EVERY, Frame, Framed, Reading, Split, StrayError
-from tarfold.convert.sources.tfrecord.example import SequenceExample, parse_record, record_of
+from tarfold.convert.records.record import NO_FOLD, ROW, Parsed, Run
+from tarfold.convert.sources.protocol import Framed, Frames, Reading, Split, StrayError
 from tarfold.convert.sources.tfrecord.foreign import guess_kind
 from tarfold.convert.sources.tfrecord.framing import (
     FOOTER,
@@ -21,6 +21,10 @@ from tarfold.convert.sources.tfrecord.framing import (
 from tarfold.convert.sources.tfrecord.inflate import Inflater
 from tarfold.shards.errors import DataError
 from tarfold.shards.format.manifest import Loss
+from tarfold.shards.records.columns import Columns, columns_of, parse_again, parse_in_core
+from tarfold.shards.records.example import parse_record
+from tarfold.shards.records.record import BadValueError, Place, Record
+from tarfold.shards.records.strings import Strings
 
 #: A file that starts with this many records of another kind is one.
 _STRAYS_BEFORE_REFUSAL = 1000
@@ -69,43 +73,33 @@ class TFRecords(Framed):
             fix=f"{fix}, or convert with --skip-corrupt to keep what is intact",
         )
 
-    def frames(self, split: Split, reading: Reading) -> Iterator[Frame]:
+    def frames(self, split: Split, reading: Reading) -> Iterator[Frames]:
         with split.open() as file:
-            for frame in RecordReader(file, split.path, split.compression, reading.lost):
-                if frame[0] % TOLD_EVERY == 0:
-                    reading.done = file.tell()
-                yield frame
+            for frames in RecordReader(file, split.path, split.compression, reading):
+                reading.done = file.tell()
+                yield frames
 
-    def parse(self, split: Split, frames: Iterable[Frame], reading: Reading) -> Iterator[Parsed]:
-        refusal, has_example, lost = None, False, reading.lost
-        for number, offset, data in frames:
-            place = Place(split.path, number, offset)
-            try:
-                record = parse_record(data)
-            except BadValueError as error:
-                raise error.at(place) from None
-            if record is not None:
-                has_example = True
-                yield Parsed(place, record, data, split.origin)
-                continue
-            kind = guess_kind(data)
-            refusal = refusal or StrayError(
-                f"{place} is not an Example or a SequenceExample",
-                found=f"it seems to be {kind}",
-                fix="convert with --skip-corrupt to go on without it"
-                if has_example
-                else "leave this file out, or rewrite its records as Examples",
-            )
-            if lost is None or (not has_example and len(lost) >= _STRAYS_BEFORE_REFUSAL):
-                raise refusal
-            size = HEADER + len(data) + FOOTER
-            lost.append(Loss(split.path, number, offset, size, 1, f"not an Example, but {kind}"))
+    def parse(self, split: Split, runs: Iterable[Frames], reading: Reading) -> Iterator[Run]:
+        strays = _Strays(split, reading)
+        for frames in runs:
+            if (columns := parse_in_core(frames.records)) is not None:
+                strays.has_example = True
+                yield _run(split, frames, slice(None), columns)
+            elif found := dict(strays.examples(frames)):
+                yield _run(split, frames, list(found), columns_of(list(found.values())))
         # A whole file of another kind is a mistake in the command, not damage to pass over.
-        if refusal and not has_example:
-            raise refusal
+        if strays.refusal and not strays.has_example:
+            raise strays.refusal
 
-    def parse_again(self, data: bytes) -> Record:
-        return record_of(SequenceExample.FromString(data))
+    def read(self, split: Split, reading: Reading) -> Iterator[Parsed]:
+        strays = _Strays(split, reading)
+        for frames in self.frames(split, reading):
+            data = frames.records.views()
+            for at, record in strays.examples(frames):
+                yield Parsed(frames.place(split, at), record, bytes(data[at]), split.origin)
+
+    def parse_again(self, records: Strings) -> Columns:
+        return parse_again(records)
 
     def bytes_read(self, split: Split, sizes: NDArray[Any]) -> float:
         size = float(sizes.sum() + (HEADER + FOOTER) * len(sizes))
@@ -116,6 +110,49 @@ class TFRecords(Framed):
             while inflater.produced < min(size, 2**24) and inflater.read():
                 pass
             return size * inflater.consumed / inflater.produced
+
+
+class _Strays:
+    """Parses records one by one, and deals with those that are no Examples."""
+
+    def __init__(self, split: Split, reading: Reading) -> None:
+        self._split, self._lost = split, reading.lost
+        self.has_example = False
+        self.refusal: StrayError | None = None
+
+    def examples(self, frames: Frames) -> Iterator[tuple[int, Record]]:
+        """Yield the Examples after their positions."""
+        for at, data in enumerate(frames.records.views()):
+            try:
+                record = parse_record(data)
+            except BadValueError as error:
+                raise error.at(frames.place(self._split, at)) from None
+            if record is None:
+                self._pass_over(frames.place(self._split, at), bytes(data))
+            else:
+                self.has_example = True
+                yield at, record
+
+    def _pass_over(self, place: Place, data: bytes) -> None:
+        kind, lost = guess_kind(data), self._lost
+        self.refusal = self.refusal or StrayError(
+            f"{place} is not an Example or a SequenceExample",
+            found=f"it seems to be {kind}",
+            fix="convert with --skip-corrupt to go on without it"
+            if self.has_example
+            else "leave this file out, or rewrite its records as Examples",
+        )
+        if lost is None or (not self.has_example and len(lost) >= _STRAYS_BEFORE_REFUSAL):
+            raise self.refusal
+        lost.append(Loss(*place, HEADER + len(data) + FOOTER, 1, f"not an Example, but {kind}"))
+
+
+def _run(split: Split, frames: Frames, chosen: Any, columns: Columns) -> Run:
+    data, positions = frames.records[chosen], np.arange(len(frames.records))[chosen]
+    rows = np.zeros(len(data), ROW)
+    rows["origin"], rows["fold"] = split.origin, NO_FOLD
+    rows["record"], rows["offset"] = frames.first + positions, frames.offsets[chosen]
+    return Run(columns, data, rows, lambda at: frames.place(split, positions[at]))
 
 
 def _start(file: BinaryIO, path: str) -> tuple[str, bytes, bool]:

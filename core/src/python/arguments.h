@@ -4,6 +4,7 @@
 #ifndef TARFOLD_ARGUMENTS_H
 #define TARFOLD_ARGUMENTS_H
 
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include "../members.h"

@@ -5,7 +5,7 @@
 
 #include "arguments.h"
 
-extern PyMethodDef IMAGE_CALLS[], MEMBER_CALLS[], ORDER_CALLS[], WORKER_CALLS[];
+extern PyMethodDef IMAGE_CALLS[], MEMBER_CALLS[], ORDER_CALLS[], RECORD_CALLS[], WORKER_CALLS[];
 
 #define CALL(name) {#name, call_##name, METH_VARARGS, NULL}
 #define END_OF_CALLS {NULL, NULL, 0, NULL}

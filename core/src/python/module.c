@@ -49,6 +49,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     if (module != NULL && (PyModule_AddFunctions(module, IMAGE_CALLS) != 0 ||
                            PyModule_AddFunctions(module, MEMBER_CALLS) != 0 ||
                            PyModule_AddFunctions(module, ORDER_CALLS) != 0 ||
+                           PyModule_AddFunctions(module, RECORD_CALLS) != 0 ||
                            PyModule_AddFunctions(module, WORKER_CALLS) != 0 ||
                            PyModule_AddStringConstant(module, "JPEG_VERSION", JPEG_VERSION) != 0)) {
         Py_CLEAR(module);

@@ -14,7 +14,7 @@ from tarfold.convert.folds import search
 from tarfold.convert.folds.deal import deal_folds, interleave
 from tarfold.convert.folds.keys import linked_sets
 from tarfold.convert.folds.labels import Known, find_labels
-from tarfold.convert.records.columns import as_lists, wrap
+from tarfold.convert.records.lists import as_lists, wrap
 from tarfold.convert.scan import cores
 from tarfold.loader import Dataset
 

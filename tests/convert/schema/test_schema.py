@@ -9,7 +9,6 @@ import pytest
 from tarfold.convert import read_tfrecords
 from tarfold.convert.scan import scanner
 from tarfold.convert.schema import statistics
-from tarfold.convert.sources.tfrecord.example import Tensor
 from tarfold.shards import DataError, UsageError
 
 from support import Steps, assert_same, encode, pixels, serialize, write_records
@@ -186,8 +185,9 @@ def test_limit_reads_no_further(tmp_path):
 
 def test_tensors_that_claim_more_than_they_list_are_bounded(read, monkeypatch):
     def claim(count):
-        shape = {"dim": [{"size": count}]}
-        return Tensor(dtype=1, tensor_shape=shape, float_val=[1]).SerializeToString()
+        """A float TensorProto of one axis, which lists a single 1.0."""
+        size = bytes(count >> shift & 127 | 128 for shift in (0, 7, 14, 21)) + bytes([count >> 28])
+        return b"\x08\x01\x12\x08\x12\x06\x08" + size + b"\x2a\x04\0\0\x80\x3f"
 
     assert read([{"t": claim(2**30)}]) == [{"t": claim(2**30)}]
     monkeypatch.setattr(statistics, "MAX_FEATURE_BYTES", 10**6)

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tarfold.convert.sources.protocol import Reading
 from tarfold.convert.sources.tfrecord import framing, inflate
 from tarfold.convert.sources.tfrecord.framing import (
     RecordReader,
@@ -26,8 +27,10 @@ PACKERS = {"none": bytes, "gzip": gzip.compress, "zlib": zlib.compress}
 
 
 def read(data, lost=None, kind=None):
-    reader = RecordReader(io.BytesIO(data), "f", kind or detect_compression(data[:12]), lost)
-    return [record for _, _, record in reader]
+    reader = RecordReader(
+        io.BytesIO(data), "f", kind or detect_compression(data[:12]), Reading(lost=lost)
+    )
+    return [record for frames in reader for record in frames.records.tolist()]
 
 
 def flipped(data, at):
@@ -129,7 +132,7 @@ def test_a_gzip_bomb_is_refused_before_it_is_unpacked(start, monkeypatch):
     monkeypatch.setattr(inflate, "RATIO_APPLIES_FROM", 2**23)
     file = io.BytesIO(gzip.compress(start + bytes(2**24)) + gzip.compress(bytes(2**24)) * 600)
     with pytest.raises(DataError, match="decompression bomb"):
-        list(RecordReader(file, "f", "gzip", []))
+        list(RecordReader(file, "f", "gzip", Reading(lost=[])))
     assert file.tell() < len(file.getvalue()) / 10
 
 

@@ -1,13 +1,14 @@
-"""Columns: a feature's values in every record, as an Arrow array of lists. Null is absent."""
+"""A feature's values in every record, as an Arrow array of lists. Null is absent."""
 
 from collections.abc import Sequence
-from itertools import chain
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from tarfold.convert.records.record import NUMBER_TYPES, Value, is_present
-from tarfold.shards.arrays import Ints, edges_of
+from tarfold.shards.arrays import Ints, edges_of, spans
+from tarfold.shards.records.columns import Column, joined
+from tarfold.shards.records.strings import Strings
 from tarfold.shards.tables.values import is_valid
 
 # Longer values are cut, and then refused as labels or ids. Without these limits, `--label image`
@@ -16,17 +17,19 @@ MAX_KEPT_BYTES = 4096
 MAX_KEPT_ITEMS = 8192
 
 
-def column_of(values: Sequence[Value | None]) -> pa.Array:
-    """Make a column from each record's value. They have one type, or are all numbers."""
-    found = [value if value and is_present(value) else None for value in values]
-    kind = next((value.type for value in found if value and value.type), None)
-    parts = [value.items[:MAX_KEPT_ITEMS] if value and kind != "array" else () for value in found]
-    if kind in NUMBER_TYPES:
-        items = pa.array(np.concatenate([np.empty(0, NUMBER_TYPES[kind]), *filter(len, parts)]))
-    else:
-        cut = [item[:MAX_KEPT_BYTES] for item in chain.from_iterable(parts)]
-        items = pa.array(cut, pa.large_binary() if kind else pa.null())
-    return as_lists(items, np.array([len(part) for part in parts]), [one is None for one in found])
+def kept_column(parts: Sequence[Column], count: int) -> pa.Array:
+    """Make the lists of `count` records from a feature's columns, cut to the limits."""
+    if not parts:
+        return pa.nulls(count, pa.large_list(pa.null()))
+    column = joined(parts)
+    if column.type == "array":
+        empty = pa.array([], pa.large_binary())
+        return column._replace(counts=np.zeros_like(column.counts)).to_arrow(count, empty)
+    counts = column.counts.clip(max=MAX_KEPT_ITEMS)
+    items = column.items[spans(edges_of(column.counts)[:-1], counts)]
+    if isinstance(items, Strings):
+        items = replace(items, sizes=items.sizes.clip(max=MAX_KEPT_BYTES))
+    return column._replace(counts=counts, items=items).to_arrow(count)
 
 
 def as_lists(items: pa.Array, counts: Ints, absent: object) -> pa.Array:

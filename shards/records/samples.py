@@ -1,0 +1,114 @@
+"""A run's values as the files of WebDataset samples, which docs/format.md describes."""
+
+import base64
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tarfold.shards.arrays import edges_of
+from tarfold.shards.format.features import LABEL, STEPS, Feature
+from tarfold.shards.format.index import JSON_MEMBER, feature_column
+from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.format.media import media_suffix
+from tarfold.shards.format.tar import JSON_SUFFIX, npy_header
+from tarfold.shards.records.values import Values
+
+_SAFE_SUFFIX = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}")
+_ENDING = re.compile(r"(?:^|\.)([a-z0-9]{1,10}(?:\.gz)?)$")
+_JSON = json.JSONEncoder(
+    separators=(",", ":"),
+    check_circular=False,
+    default=lambda data: base64.b64encode(data).decode("ascii"),
+)
+
+
+class Member(NamedTuple):
+    """A file of a sample, with the number of its feature."""
+
+    feature: int
+    suffix: str
+    #: Its bytes are these two together.
+    head: bytes
+    data: bytes | memoryview
+
+
+def members_of(manifest: Manifest, labels: list[Any], run: Iterable[Values]) -> list[list[Member]]:
+    """List the files of each sample of a run. `labels` are as the index has them."""
+    numbers = {feature.name: number for number, feature in enumerate(manifest.features)}
+    samples: list[list[Member]] = [[] for _ in labels]
+    small = [{} if manifest.label is None else {LABEL: label} for label in labels]
+    for values in run:
+        feature, column = values.feature, values.column
+        records = column.records.tolist()
+        if feature.storage == "inline":
+            for at, value in zip(records, _plain(values), strict=True):
+                small[at][feature.key] = value
+            continue
+        if feature_column(feature):
+            listed = zip(records, column.counts.tolist(), values.step_lengths(), strict=True)
+            for at, count, steps in listed:
+                small[at].setdefault(STEPS, {})[feature.key] = [count] if steps is None else steps
+        owners, contents = values.members()
+        views, number = contents.views(), numbers[feature.name]
+        names = _packed_names(values) if feature.storage == "packed" else _names(values, views)
+        for at, (suffix, head), data in zip(owners.tolist(), names, views, strict=True):
+            samples[at].append(Member(number, suffix, head, data))
+    for members, text in zip(samples, map(_JSON.encode, small), strict=True):
+        members.append(Member(JSON_MEMBER, JSON_SUFFIX, b"", text.encode("ascii")))
+    return samples
+
+
+def _plain(values: Values) -> list[Any]:
+    """Return an inline feature's values with lists in place of arrays."""
+    feature, column = values.feature, values.column
+    if feature.content != "number":
+        return values.samples()
+    items, steps = column.items.tolist(), column.steps
+    if not feature.single:
+        items = _cut(items, column.counts if column.lengths is None else column.lengths)
+    return list(items) if steps is None else _cut(items, steps)
+
+
+def _cut(items: list[Any], sizes: Any) -> list[Any]:
+    return [items[start:stop] for start, stop in pairwise(edges_of(sizes).tolist())]
+
+
+def _packed_names(values: Values) -> Iterator[tuple[str, bytes]]:
+    """Yield each member's suffix and .npy header.
+
+    The axes serve other readers; tarfold takes them from the schema and the index.
+    """
+    feature = values.feature
+    suffix, descr, single = (
+        f"{feature.stem}.npy",
+        np.dtype(feature.stored_dtype).str,
+        feature.single,
+    )
+    item = feature.item_shape
+    for count, steps in zip(values.column.counts.tolist(), values.step_lengths(), strict=True):
+        axes: Sequence[int] = () if single and steps is None else (count,)
+        if steps is not None and not single and len(set(steps)) == 1:
+            axes = len(steps), steps[0]
+        yield suffix, npy_header(descr, (*axes, *item))
+
+
+def _names(values: Values, contents: list[memoryview]) -> Iterator[tuple[str, bytes]]:
+    feature, counts = values.feature, values.column.counts
+    numbers = np.arange(len(contents)) - edges_of(counts)[:-1].repeat(counts)
+    is_kept = feature.source_type == "member" and feature.single and feature.content != "array"
+    ending = {"array": "npy", "text": "txt", "bytes": "bin"}.get(feature.content)
+    for number, data in zip(numbers.tolist(), contents, strict=True):
+        stem = f"{feature.stem}.{number}" if feature.list_axes else feature.stem
+        yield _kept_suffix(feature) if is_kept else f"{stem}.{ending or media_suffix(data)}", b""
+
+
+def _kept_suffix(feature: Feature) -> str:
+    """Keep a tar member's suffix, so that pipelines written for that tar still find it."""
+    if _SAFE_SUFFIX.fullmatch(feature.name) and feature.name != JSON_SUFFIX:
+        return feature.name
+    ending = _ENDING.search(feature.name)
+    return f"{feature.stem}.{ending[1] if ending else 'bin'}"

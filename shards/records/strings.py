@@ -1,0 +1,84 @@
+"""Many byte strings as places in one buffer, so that finding them copies nothing."""
+
+import codecs
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tarfold import core
+from tarfold.core.checksum import crc32c
+from tarfold.shards.arrays import Ints, edges_of
+
+_GLANCE = 1024
+
+
+def is_utf8(data: memoryview) -> bool:
+    """Say whether bytes are text. Most that are not show it at once, which spares copying them."""
+    try:
+        codecs.utf_8_decode(data[:_GLANCE])
+        codecs.utf_8_decode(data, "strict", True)
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class Strings:
+    """String i is data[starts[i]:][:sizes[i]]."""
+
+    data: NDArray[np.uint8]
+    starts: Ints
+    sizes: Ints
+
+    @classmethod
+    def of(cls, strings: Sequence[Any]) -> "Strings":
+        """Copy some buffers of bytes into one."""
+        return cls.cut(b"".join(strings), np.fromiter(map(len, strings), np.int64, len(strings)))
+
+    @classmethod
+    def cut(cls, data: Any, sizes: Ints) -> "Strings":
+        """Cut a buffer, or a flat array, into strings of so many bytes."""
+        return cls(np.frombuffer(data, np.uint8), edges_of(sizes)[:-1], sizes)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, chosen: Any) -> "Strings":
+        return Strings(self.data, self.starts[chosen], self.sizes[chosen])
+
+    def views(self) -> list[memoryview]:
+        bounds = map(slice, self.starts.tolist(), (self.starts + self.sizes).tolist())
+        return list(map(self.data.data.__getitem__, bounds))
+
+    def tolist(self) -> list[bytes]:
+        return list(map(bytes, self.views()))
+
+    def first_bytes(self) -> NDArray[np.uint8]:
+        """Return each string's first byte, or 0."""
+        first = np.zeros(len(self), np.uint8)
+        first[self.sizes > 0] = self.data[self.starts[self.sizes > 0]]
+        return first
+
+    def joined(self) -> NDArray[np.uint8]:
+        """Copy the strings end to end."""
+        if not core.is_native:
+            return np.frombuffer(bytearray().join(self.views()), np.uint8)
+        out = np.empty(self.sizes.sum(), np.uint8)
+        core.native.join_strings(self.data, self.starts, self.sizes, out)
+        return out
+
+    def crcs(self) -> Ints:
+        """Return each string's CRC32C."""
+        if not core.is_native:
+            return np.array(list(map(crc32c, self.views())), np.int64)
+        crcs = np.empty(len(self), np.int64)
+        core.native.crc32c_strings(self.data, self.starts, self.sizes, crcs)
+        return crcs
+
+    def to_arrow(self) -> pa.Array:
+        buffers = [None, pa.py_buffer(edges_of(self.sizes)), pa.py_buffer(self.joined())]
+        return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
