@@ -40,7 +40,8 @@ def collate(form: Form, values: list[Any], rows: Ints, pool: BufferPool) -> dict
     from_torch = [isinstance(leaf, torch.Tensor) for leaf in _leaves(values)]
     if not from_torch and form.dtype is None:
         return entries
-    if form.pads_if_needed and len({getattr(value, "shape", None) for value in values}) == 1:
+    shapes = {getattr(value, "shape", None) for value in values} if form.pads_if_needed else ()
+    if len(shapes) == 1 and present.any():
         form = replace(form, dtype=None, shape=(), padded_axes=0, length_key=None, shape_key=None)
     is_padded = form.padded_axes or form.pad
     if not is_padded and all(isinstance(value, torch.Tensor) for value in values):

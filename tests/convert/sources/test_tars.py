@@ -125,3 +125,13 @@ def test_whole_numbers_and_fractions_in_json_are_one_label(load):
 def test_json_that_is_nested_too_deep_is_refused(load):
     with pytest.raises(DataError, match=r"record 0 .* nested past the limit"):
         load([("0.json", b"[" * 100_000)], label="json.y")
+
+
+def test_a_batch_may_lack_all_of_an_optional_npy_of_varying_shape(tmp_path):
+    members = [("a.npy", npy(np.ones(2))), ("b.npy", npy(np.ones(3))), ("c.txt", b"c")]
+    (tmp_path / "in.tar").write_bytes(tar_bytes(members))
+    warnings_of(reshard, tmp_path / "in.tar", tmp_path / "out", folds=1)
+    ds = in_source_order(Dataset(tmp_path / "out")).select([2])
+    with pytest.warns(UserWarning, match="have no 'npy'"):
+        (batch,) = Loader(ds, 1, transform=dict)
+    assert (batch["npy"].tolist(), batch["npy.present"].tolist()) == ([[0, 0, 0]], [False])
