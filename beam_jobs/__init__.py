@@ -5,12 +5,20 @@ from typing import TYPE_CHECKING, Any
 from tarfold.shards.errors import TarfoldError, needs_extra
 
 with needs_extra("convert"):
-    from tarfold.beam_jobs.commands import convert, reshard
+    from tarfold.beam_jobs.commands import convert, index, reshard
 
 if TYPE_CHECKING:
     from tarfold.beam_jobs.ptransforms import Convert, ReadTFRecords, WriteDataset
 
-__all__ = ["Convert", "ReadTFRecords", "TarfoldError", "WriteDataset", "convert", "reshard"]
+__all__ = [
+    "Convert",
+    "ReadTFRecords",
+    "TarfoldError",
+    "WriteDataset",
+    "convert",
+    "index",
+    "reshard",
+]
 
 
 def __getattr__(name: str) -> Any:

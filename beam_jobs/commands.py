@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import Any
 
 from tarfold.beam_jobs.runners import run_conversion
-from tarfold.convert.options import require_function, require_known
+from tarfold.convert.options import Trait, require_function, require_known
 from tarfold.shards.copying import MapFunction
 from tarfold.shards.progress import Progress
 from tarfold.shards.storage.places import Path
@@ -36,10 +36,23 @@ def reshard(
     _run("reshard", src, out, map, options)
 
 
+def index(
+    src: Path | Sequence[Path], out: Path, *, map: MapFunction | None = None, **options: Any
+) -> None:
+    """Run `tarfold index`, which is `convert` without the copy: the samples stay where they lie.
+
+    >>> index("gs://bucket/waves", "waves", label="target", features={"wave": "float64[3,4096]"})
+    >>> index("lesions-shards", "round-2", table="pseudo.csv")
+
+    The sources are TFRecords, uncompressed WebDataset tars or tarfold datasets. `map` is refused.
+    """
+    _run("index", src, out, map, options)
+
+
 def _run(
     verb: str, src: Path | Sequence[Path], out: Path, function: MapFunction | None, options: Any
 ) -> None:
-    require_known(verb, options)
+    require_known(verb, options, Trait.REREADING if verb == "convert" else Trait.NONE)
     require_function(function)
     messages: list[str] = []
     progress = Progress("lines", logging.getLogger("tarfold").info, messages.append)

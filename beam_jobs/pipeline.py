@@ -129,7 +129,8 @@ class WriteShard(Step):
         shard = next(item for item in items if isinstance(item, SavedPlan))
         parcels = (item for item in items if not isinstance(item, SavedPlan))
         receipt = steps.write(self.host, shard, parcels)
-        _count(samples_written=receipt.samples, bytes_written=receipt.tar.size)
+        written = receipt.index if receipt.outside else receipt.data
+        _count(samples_written=receipt.samples, bytes_written=written.size)
         yield _ALL, receipt
 
 

@@ -67,7 +67,7 @@ class WriteDataset(beam.PTransform):  # type: ignore[misc]
 
     def __init__(self, out: Path, **options: Any) -> None:
         super().__init__()
-        require_known("WriteDataset", options, without=Trait.RUNNING)
+        require_known("WriteDataset", options, without=Trait.RUNNING | Trait.REREADING)
         output_place(out)
         if (chosen := checked(options)).get("train_only") or chosen.get("skip_corrupt"):
             raise UsageError("train_only and skip_corrupt are for files: use Convert")
@@ -93,7 +93,7 @@ class Convert(beam.PTransform):  # type: ignore[misc]
         **options: Any,
     ) -> None:
         super().__init__()
-        require_known("Convert", options, without=Trait.RUNNING)
+        require_known("Convert", options, without=Trait.RUNNING | Trait.REREADING)
         require_function(map)
         checked(options)
         self._src, self._out = as_paths(src), output_place(out)

@@ -38,7 +38,7 @@ def run_conversion(
     progress: Progress,
     function: MapFunction | None = None,
 ) -> Manifest | None:
-    """Convert or reshard, from start to end. Returns None if the job was only to be built."""
+    """Run a command from start to end. Returns None if the job was only to be built."""
     src, root, chosen = as_paths(src), output_place(out), checked(given)
     asked, beam_options = Options(**chosen), None
     if asked.runner.lower() not in _LOCAL:

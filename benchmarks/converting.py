@@ -1,5 +1,6 @@
 """`tarfold convert` as a whole process: against a script, at 10x the data, and a huge manifest."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -23,17 +24,21 @@ class Run(NamedTuple):
     seconds: float
     #: The peak of all its processes' private memory together, in MB.
     memory: float
+    cpu_seconds: float
 
 
-def convert(data: Data, source: Path, out: Path) -> Run:
+def convert(data: Data, source: Path, out: Path, verb: str = "convert") -> Run:
     shutil.rmtree(out, ignore_errors=True)
-    command = ["-m", "tarfold.cli", "convert", str(source), "-o", str(out)]
-    return _run([*command, "--label=label", f"--folds={FOLDS}", *data.flags])
+    return tarfold(verb, source, "-o", out, "--label=label", f"--folds={FOLDS}", *data.flags)
+
+
+def tarfold(*words: object) -> Run:
+    return _run(["-m", "tarfold.cli", *map(str, words)])
 
 
 def _run(arguments: Sequence[str]) -> Run:
     subprocess.run("sync", check=True)  # or it would pay for the last run's writes
-    start, peak = time.perf_counter(), 0
+    start, peak, cpu = time.perf_counter(), 0, _childrens_cpu()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with psutil.Popen([sys.executable, *arguments], **quiet) as process:
         while True:
@@ -45,7 +50,12 @@ def _run(arguments: Sequence[str]) -> Run:
                 peak = max(peak, sum(part.rss - part.shared for part in parts))
         if status:
             raise SystemExit(process.stderr.read().decode())
-    return Run(time.perf_counter() - start, peak / 1e6)
+    return Run(time.perf_counter() - start, peak / 1e6, _childrens_cpu() - cpu)
+
+
+def _childrens_cpu() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def report(datas: Sequence[Data], root: Path, rounds: int) -> None:
@@ -99,8 +109,9 @@ def _write_huge(model: Path, folder: Path) -> None:
             first,
             fold=n % FOLDS,
             samples=50_000,
-            tar=replace(first.tar, path=f"fold-{n % FOLDS:02d}/{n}.tar", size=128_000_000),
+            data=replace(first.data, path=f"fold-{n % FOLDS:02d}/{n}.tar", size=128_000_000),
             index=replace(first.index, path=f"index/{n}.parquet"),
+            pages=first.pages and replace(first.pages, path=f"index/{n}.pages"),
         )
         for n in range(20_000)
     )

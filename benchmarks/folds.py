@@ -18,14 +18,14 @@ from tarfold.convert.folds.keys import hashes, linked_sets
 from tarfold.convert.folds.labels import Known, find_labels
 from tarfold.convert.options import Options
 from tarfold.convert.plan.planner import make_plan
-from tarfold.convert.records.lists import as_lists, wrap
-from tarfold.convert.records.record import ROW
+from tarfold.convert.records.record import NO_FOLD, ROW
 from tarfold.convert.scan.scanner import Scan
 from tarfold.convert.schema.statistics import FeatureStats
 from tarfold.convert.sources.protocol import Split
 from tarfold.convert.sources.tfrecord.reader import TFRecords
 from tarfold.convert.task import Task
 from tarfold.shards.format.manifest import Source
+from tarfold.shards.lists import as_lists, wrap
 from tarfold.shards.records.columns import columns_of
 from tarfold.shards.records.record import Place, Value
 
@@ -157,7 +157,7 @@ def _plan_row(name: str, count: int) -> str:
         one.add(column, lambda at: Place("generated", at, 0))
         one.present, one.items, one.size = count, count, one.size * count
     rows = np.zeros(count, ROW)
-    rows["record"], rows["size"], rows["fold"] = np.arange(count), 100_000, -3
+    rows["record"], rows["size"], rows["fold"] = np.arange(count), 100_000, NO_FOLD
     rows["hash"] = rows["content"] = rng.integers(1, 2**63, count)
     file = Split("generated", "generated", 0, "none", TFRecords())
     task = Task(options, (file,), (Source(file.name, 0, "none", 0),), "", "")

@@ -12,7 +12,7 @@ from statistics import median
 from benchmarks.chart import draw
 from benchmarks.figures import print_table, rounded, spread
 from benchmarks.measure import Contender, Turn
-from benchmarks.systems import CACHED, CEILING, TF_DATA, WEBDATASET, systems
+from benchmarks.systems import CACHED, CEILING, TF_DATA, WEBDATASET, System, systems
 from benchmarks.workloads import WORKLOADS, Workload
 
 Results = dict[str, dict[str, list[Turn]]]
@@ -35,7 +35,7 @@ def install_peers(folder: Path) -> Path:
 
 def compare(names: Sequence[str], root: Path, peers: Path, rounds: int, seconds: float) -> None:
     for name in names:
-        turns = _measure(WORKLOADS[name], root, peers, rounds, seconds)
+        turns = measure(WORKLOADS[name], systems(WORKLOADS[name]), root, peers, rounds, seconds)
         (root / f"{name}.json").write_text(json.dumps(turns))
     results = {
         name: {one: [Turn(*turn) for turn in turns] for one, turns in saved.items()}
@@ -51,12 +51,17 @@ def compare(names: Sequence[str], root: Path, peers: Path, rounds: int, seconds:
     draw(rates, root / "speed.svg")
 
 
-def _measure(
-    workload: Workload, root: Path, peers: Path, rounds: int, seconds: float
+def measure(
+    workload: Workload,
+    entrants: Sequence[System],
+    root: Path,
+    peers: Path,
+    rounds: int,
+    seconds: float,
 ) -> dict[str, list[Turn]]:
     with ExitStack() as stack:
         contenders = []
-        for system in systems(workload):
+        for system in entrants:
             contender = Contender(
                 peers if system.is_peer else sys.executable, workload, system, root
             )

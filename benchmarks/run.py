@@ -4,7 +4,7 @@ import argparse
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import converting, loading, training
+from benchmarks import converting, in_place, loading, scale, training
 from benchmarks.workloads import WORKLOADS
 from tarfold import core
 from tarfold.shards.machine import available_cpus
@@ -18,7 +18,7 @@ _PACKAGES = (
     "simplejpeg",
     "apache-beam",
 )
-_PARTS = ("converting", "loading", "training")
+_PARTS = ("converting", "loading", "training", "in-place", "scale")
 
 
 def main() -> None:
@@ -46,6 +46,10 @@ def main() -> None:
         converting.report(datas, root, args.rounds)
     if "training" in args.parts:
         training.report(root, args.rounds)
+    if "in-place" in args.parts:
+        in_place.report(args.workloads, root, args.rounds, args.seconds)
+    if "scale" in args.parts and "tokens" in args.workloads:
+        scale.report(root, args.rounds, args.scale)
 
 
 if __name__ == "__main__":

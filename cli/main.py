@@ -13,19 +13,20 @@ from tarfold.convert.options import Option, Trait, declared
 from tarfold.shards.errors import TarfoldError, UsageError
 
 _FILES = "a file, folder or glob, such as 'a-{0..9}.*'; local or a URL"
+_WRITERS = ("convert", "reshard", "index")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Returns the exit status: 0 done, 1 bad data or storage, 2 bad usage."""
     words = list(sys.argv[1:] if argv is None else argv)
-    cut = words.index("--") if "--" in words and words[0] in ("convert", "reshard") else len(words)
+    cut = words.index("--") if "--" in words and words[0] in _WRITERS else len(words)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no error
             stream.reconfigure(errors="backslashreplace")
     try:
         args = _parser().parse_args(words[:cut])
         args.beam_options = words[cut + 1 :] or None
-        module = "convert" if args.command == "reshard" else args.command
+        module = "convert" if args.command in _WRITERS else args.command
         import_module(f"tarfold.cli.commands.{module}").run(args)
         sys.stdout.flush()
     except TarfoldError as error:
@@ -91,14 +92,25 @@ def _parser() -> argparse.ArgumentParser:
 
     convert = command("convert", "rewrite TFRecords as shards, dealt into stratified folds")
     reshard = command("reshard", "give a dataset, or any WebDataset tars, new folds or shards")
+    index = command("index", "deal folds and write only an index, so that the data stays in place")
     convert.epilog = "Options for Beam go last, after --."
-    reshard.epilog = "A dataset's options are the defaults; --label '' or --group '' clears one."
-    for writer, sources in ((convert, _FILES), (reshard, f"a tarfold dataset, or tars: {_FILES}")):
+    reshard.epilog = index.epilog = (
+        "A dataset's options are the defaults; --label '' or --group '' clears one."
+    )
+    for writer, sources in (
+        (convert, _FILES),
+        (reshard, f"a tarfold dataset, or tars: {_FILES}"),
+        (index, f"a tarfold dataset, or TFRecords or uncompressed tars: {_FILES}"),
+    ):
         writer.add_argument("sources", nargs="+", metavar="SRC", help=sources)
         writer.add_argument("-o", "--output", required=True, metavar="OUT", help="a folder or URL")
         folds = writer.add_argument_group("folds")
         for option in declared().values():
-            if option.flag != "--":
+            if writer is index and Trait.COPYING in option.traits:  # refused later, with the reason
+                writer.add_argument(option.flag, dest=option.keyword, help=argparse.SUPPRESS)
+            elif option.flag != "--" and not (
+                writer is convert and Trait.REREADING in option.traits
+            ):
                 _add_option(folds if Trait.FOLDING in option.traits else writer, option)
 
     for name, summary, output in (
@@ -108,12 +120,16 @@ def _parser() -> argparse.ArgumentParser:
         reader = command(name, summary)
         reader.add_argument("dataset", metavar="DATASET")
         reader.add_argument("-o", "--output", metavar="FILE", help=output)
+        _add_option(reader, declared()["source"])
 
     verify = command("verify", "read every byte of a dataset, and name what is wrong")
     verify.add_argument("dataset", metavar="DATASET")
+    _add_option(verify, declared()["source"])
 
-    add = command("bench", "measure loading, and name the stage that limits it").add_argument
+    bench = command("bench", "measure loading, and name the stage that limits it")
+    add = bench.add_argument
     add("dataset", metavar="DATASET")
+    _add_option(bench, declared()["source"])
     add("--batch-size", type=int, default=64, metavar="N", help="(default: 64)")
     add("--image-size", type=int, nargs=2, metavar=("H", "W"), help="resize images to this")
     add("--only", action="append", metavar="F", help="load just these features; may be repeated")

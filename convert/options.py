@@ -33,6 +33,10 @@ class Trait(Flag):
     UNRECORDED = auto()
     #: It says where the job runs, which a PTransform leaves to its pipeline.
     RUNNING = auto()
+    #: It says how the samples are copied, so `index` refuses it.
+    COPYING = auto()
+    #: It is about datasets among the sources, which `convert` never has.
+    REREADING = auto()
 
 
 @dataclass(frozen=True)
@@ -185,7 +189,7 @@ class Options:
         "--shard-size SIZE",
         "about the largest tar (default: 128MB)",
         parse_size,
-        Trait.STORED,
+        Trait.STORED | Trait.COPYING,
     )
     tables: tuple[str, ...] = _option(
         (), "--table FILE ...", "add the columns of a CSV, TSV or Parquet file", _places
@@ -222,7 +226,18 @@ class Options:
         False, "--overwrite", "replace the dataset in OUT; other files stay", switch, _UNRECORDED
     )
     part: tuple[int, int] | None = _option(
-        None, "--part I/N", "write only share I of N, for a small disk", _part, _UNRECORDED
+        None,
+        "--part I/N",
+        "write only share I of N, for a small disk",
+        _part,
+        _UNRECORDED | Trait.COPYING,
+    )
+    source: tuple[str, ...] = _option(
+        (),
+        "--source DIR ...",
+        "where an indexed dataset's sources are now",
+        _places,
+        _UNRECORDED | Trait.REREADING,
     )
     work_dir: str | None = _option(
         None, "--work-dir DIR", "for unpacked records (default: inside OUT)", _place, _RUNNING
@@ -238,6 +253,8 @@ class Options:
     earlier_features: Mapping[str, Spec] = field(default_factory=dict)
     #: Whether a resharded dataset's samples stay in their folds.
     keeps_folds: bool = False
+    #: Whether all that decides folds is as in that dataset, apart from any tables.
+    has_earlier_folds: bool = False
 
     @property
     def roles(self) -> tuple[str, ...]:

@@ -38,6 +38,8 @@ class Task:
     #: What is decided already of the first label.
     known: Known = Known()  # noqa: RUF009  (frozen)
     is_mapped: bool = False
+    #: If the records are to stay where they are: the new manifest's folders of sources.
+    roots: tuple[str, ...] = ()
 
     @property
     def where(self) -> str:
@@ -48,7 +50,7 @@ class Task:
     def identity(self) -> str:
         """A hash that is the same for two runs of one command on the same sources."""
         files = [(resolved(split.path), split.size, split.version) for split in self.splits]
-        return digest([files, self.command.partition(" -o OUT")[2], self.options.part])
+        return digest([files, self.command.partition(" -o OUT")[2], self.options.part, self.roots])
 
     @cached_property
     def size(self) -> int:
@@ -68,12 +70,19 @@ class Task:
     def source_options(self) -> ScanOptions:
         """How the sources are scanned. With a `map`, the roles are looked for in its results."""
         options = self.options
-        known = dict(options.earlier_features) if self.base and not self.datasets else {}
+        has_files = not all(split.dataset for split in self.splits)
+        is_added_to = has_files if self.roots else bool(self.base and not self.datasets)
+        known = dict(options.earlier_features) if is_added_to else {}
         for manifest in self.datasets.values():
             known |= _meanings(manifest)
         scan = ScanOptions(
             options.features, known, skip_corrupt=options.skip_corrupt, datasets=self.datasets
         )
+        if self.roots:
+            earlier = (*self.datasets.values(), *([self.base] if self.base else ()))
+            features = (feature for manifest in earlier for feature in manifest.features)
+            inline = {one.name for one in features if one.storage == "inline" and one.present}
+            scan = replace(scan, inline=tuple(sorted(inline)))
         if self.is_mapped:
             return replace(scan, roles=options.roles)
         return replace(self._with_roles(scan), known=_meanings(self.base) | known)

@@ -30,6 +30,7 @@ from tarfold.shards.format import TRAIN_ONLY, UNLABELLED
 from tarfold.shards.format.concat import Joined, join
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.manifest import read_manifest
+from tarfold.shards.format.roots import Moved, relocated, with_roots
 from tarfold.shards.pages import notebook_view
 from tarfold.shards.storage.places import Path, open_store
 
@@ -42,7 +43,7 @@ class _PositionError(UsageError, IndexError):
 
 
 class Dataset:
-    """The output of `tarfold convert`, in a folder or at a URL. Opening reads the manifest.
+    """A converted or indexed dataset, in a folder or at a URL. Opening reads the manifest.
 
     >>> ds = Dataset("gs://bucket/flowers")
     >>> train, val = ds.split(fold=0)
@@ -54,6 +55,7 @@ class Dataset:
         decode: With False, images and sounds stay their source bytes.
         cache: "memory", a folder, or a `Cache` with budgets.
         storage_options: For obstore's store, such as `{"credential_provider": ...}`.
+        source: For what `tarfold index` made: the folder of its sources, if they have moved.
     """
 
     def __init__(
@@ -62,11 +64,13 @@ class Dataset:
         decode: bool = True,
         cache: Cache | Path | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        source: Path | Sequence[Path] | None = None,
     ) -> None:
-        source = _open(url, by_name("storage_options", storage_options, "{'skip_signature': True}"))
+        options = by_name("storage_options", storage_options, "{'skip_signature': True}")
+        found = _open(url, options, source)
         if cache is not None:
-            source = replace(source, store=cached(source.store, source.manifest, cache))
-        reader = Reader(source)
+            found = replace(found, store=cached(found.store, found.manifest, cache))
+        reader = Reader(found)
         self._selection = Selection(reader, View.whole(reader.edges), switch("decode", decode))
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -195,12 +199,14 @@ def selection_of(ds: Dataset) -> Selection:
     return ds._selection
 
 
-def _open(url: Path | Sequence[Path], options: Mapping[str, Any] | None) -> Joined:
-    if not isinstance(url, list | tuple):
-        store = open_store(url, options)  # type: ignore[arg-type]
-        manifest = read_manifest(store)
-        return Joined(store, manifest, [0] * len(manifest.shards))
-    if not url:
+def _open(url: Path | Sequence[Path], options: Mapping[str, Any] | None, source: Moved) -> Joined:
+    urls = url if isinstance(url, list | tuple) else [url]
+    if not urls:
         raise UsageError("the list of datasets is empty")
-    stores = [open_store(one, options) for one in url]
-    return join(stores, stores[0].map(read_manifest, stores))
+    folders = [open_store(one, options) for one in urls]  # type: ignore[arg-type]
+    read = folders[0].map if urls is url else map
+    manifests = relocated(list(read(read_manifest, folders)), source)
+    stores = [with_roots(*pair, options) for pair in zip(folders, manifests, strict=True)]
+    if urls is url:
+        return join(stores, manifests)
+    return Joined(stores[0], manifests[0], [0] * len(manifests[0].shards))

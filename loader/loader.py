@@ -42,7 +42,6 @@ from tarfold.shards.format.features import LABEL
 from tarfold.shards.format.manifest import digest
 from tarfold.shards.format.media import MAX_PIXELS
 from tarfold.shards.machine import available_cpus
-from tarfold.shards.storage.places import is_remote
 from tarfold.shards.workers import in_one_process
 
 _LOG = logging.getLogger("tarfold")
@@ -249,7 +248,7 @@ class Loader:
             )
         if not core.is_native:
             _warn_of_plain_python()
-        meter = Meter(stream.threads, is_remote(stream.reader.store.url("")))
+        meter = Meter(stream.threads, stream.reader.store.is_remote)
         self._meters[thread_replica()] = meter
         return self._hand_over(in_one_process(epochs.begin(stream, self._persistent)), meter)
 

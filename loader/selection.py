@@ -14,8 +14,9 @@ from tarfold.loader.decode.images import ImageDecoder
 from tarfold.loader.decode.labels import Labeller
 from tarfold.loader.fetch.cache.cached import CachedStore
 from tarfold.loader.fetch.reader import Reader
+from tarfold.loader.fetch.records import parsed
 from tarfold.loader.fetch.table import read_columns, read_table, source_order
-from tarfold.loader.order.spread import TAPES
+from tarfold.loader.order.spread import SpreadTape
 from tarfold.loader.order.tape import Tape
 from tarfold.loader.order.view import Blend, Rows, View
 from tarfold.shards.arguments import texts, whole_number
@@ -41,8 +42,16 @@ class Selection:
 
     def in_folds(self, folds: Collection[int]) -> View:
         """Return the part of the view that lies in these folds."""
-        shards = enumerate(self.manifest.shards)
-        return self.view.only([number for number, shard in shards if shard.fold in folds])
+        edges, borders = self.reader.edges, [np.empty(0, np.int64)]
+        for number, shard in enumerate(self.manifest.shards):
+            are_in = [share.fold in folds for share in shard.shares]
+            if all(are_in):
+                borders.append(edges[number : number + 2])
+            elif any(are_in):
+                is_in = np.isin(shard.row_folds(), list(folds))
+                changes = np.flatnonzero(np.diff(is_in, prepend=False, append=False))
+                borders.append(edges[number] + changes)
+        return self.view.within(*np.concatenate(borders).reshape(-1, 2).T.copy())
 
     def in_source_order(self) -> "Selection":
         """Return the same samples, each once, in the order of their files and records."""
@@ -56,12 +65,12 @@ class Selection:
 
     def tape(self, seed: int, order: int | None = None) -> Tape:
         """Return the seeded order of all epochs: this one, or else the one that suits the data."""
-        shards = [self.manifest.shards[number] for number in np.unique(self.view.shards)]
-        size, samples = sum(s.tar.size for s in shards), sum(s.samples for s in shards)
-        kind = TAPES[order or (2 if self.reader.source.is_several else 1)]
-        return kind(
-            len(self.view), size // samples if samples else 1, whole_number("seed", seed, 0)
-        )
+        shards = [self.manifest.shards[at] for at in np.bincount(self.view.shards).nonzero()[0]]
+        size, samples = sum(one.end for one in shards), sum(one.samples for one in shards)
+        facts = len(self.view), max(size // max(samples, 1), 1), whole_number("seed", seed, 0)
+        if (order or self.manifest.order) == 1:
+            return Tape(*facts)
+        return SpreadTape(*facts, is_compressed=any(shard.restarts for shard in shards))
 
     def features(self, names: Sequence[str] | None = None) -> list[Feature]:
         """Return the features to load. One that has no value anywhere is left out."""
@@ -83,7 +92,7 @@ class Selection:
         if isinstance(store, CachedStore) and store.keeps_decoded:
             samples = len(self.view)
             cached = {name: CachedImageDecoder.of(images[name], store, samples) for name in images}
-        return Decoder(self.reader.tar_url, self.decodes, framing, images, cached)
+        return Decoder(self.reader.data_url, self.decodes, framing, images, cached)
 
     def sample(self, position: int) -> dict[str, Any]:
         """Load the sample at a position of the view."""
@@ -91,6 +100,7 @@ class Selection:
         raw = self.reader.fetch(
             self.view.rows(np.array([position])), features, decoded=decoder.caches
         )
+        raw, _ = parsed(self.reader, raw, features, range(1))
         values = {
             feature.name: decoder.values(feature, SampleRun(raw, 0, 1))[0] for feature in features
         }

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, count, repeat
 from typing import NamedTuple
@@ -11,12 +11,14 @@ from typing import NamedTuple
 from tarfold.loader.batch.batcher import Batch, Batcher, BatchTask, Built
 from tarfold.loader.fetch.cache.cached import CachedStore
 from tarfold.loader.fetch.reader import RawSamples, Reader
+from tarfold.loader.fetch.records import parsed
 from tarfold.loader.order.tape import Order
 from tarfold.loader.order.view import Rows
 from tarfold.loader.prefetch.malloc import keep_freed_arrays
 from tarfold.loader.prefetch.threads import Threads, core_workers, thread_pools
 from tarfold.loader.prefetch.timing import TRANSFER, Spent
 from tarfold.shards.errors import DataError
+from tarfold.shards.format.features import Feature
 from tarfold.shards.workers import ahead
 
 #: Tasks under way. Decoding is shared out by sample, so a few keep many threads busy.
@@ -99,19 +101,24 @@ class Stream:
     def _columns(self) -> range:
         return range(self.rank * self.batch_size, (self.rank + 1) * self.batch_size)
 
+    @property
+    def _features(self) -> list[Feature]:
+        return [form.feature for form in self.batcher.forms.values() if form.feature]
+
     def _fetch(
         self, epoch: int, window: range, pool: Executor, threads: Threads
     ) -> tuple[RawSamples, float]:
-        features = [form.feature for form in self.batcher.forms.values() if form.feature]
-
         def fetch(steps: range) -> RawSamples:
             rows = self.view.rows(self.order.positions(epoch, steps, self._columns).ravel())
-            return self.reader.fetch(rows, features, pool, self.batcher.decoder.caches)
+            return self.reader.fetch(rows, self._features, pool, self.batcher.decoder.caches)
 
         is_last = window.stop == self.order.steps and self.order.drop_last
         if is_last and self.order.shuffle and isinstance(self.reader.store, CachedStore):
             # The samples that sit out, so that one epoch leaves the cache complete.
             sitting_out = fetch(range(window.stop, window.stop + 1))
+            sitting_out, _ = parsed(
+                self.reader, sitting_out, self._features, range(self.batch_size)
+            )
             self.batcher.decoder.keep_images(sitting_out, threads)
         return fetch(window), time.perf_counter()
 
@@ -138,6 +145,9 @@ class Stream:
 
     def _run(self, task: BatchTask, threads: Threads) -> list[Built]:
         with task.spent.decoding():
+            samples = range(task.start, task.start + len(task.steps) * self.batch_size)
+            raw, start = parsed(self.reader, task.raw, self._features, samples)
+            task = replace(task, raw=raw, start=start)
             batches = self.batcher.build(task, threads._replace(timer=task.spent.decoding))
             if self.finish is None:
                 return batches

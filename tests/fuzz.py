@@ -101,7 +101,7 @@ def whole_path(data, folder):
     plan = make_plan([scan_file(task.splits[0], task.source_options)], task)
     output = Output.at(str(folder / "out"))
     receipts = [write_shard(shard, plan.layout, output) for shard in plan.shards]
-    planned = {shard.tar_path: len(shard.rows) for shard in plan.shards}
+    planned = {shard.index_path: len(shard.rows) for shard in plan.shards}
     output.commit(plan.layout.manifest, planned, receipts, task.identity)
     try:
         [wanted], sample = read_tfrecords(source), Dataset(folder / "out", decode=False)[0]

@@ -32,12 +32,12 @@ JUNK = {
 #: By parameter, the junk that has the right type for it. A default of None allows None.
 FITS = {
     "text": "src out url folder cache path like name columns label id group fold_from table_id "
-    "table classes_from train_only only work_dir",
+    "table classes_from train_only only work_dir source",
     "negative": "position columns",
     "huge": "columns disk memory shard_size limit",
     "fraction": "columns",
     "nan": "columns",
-    "dict": "storage_options src label table train_only only columns",
+    "dict": "storage_options src source label table train_only only columns",
     "none": "decode train_only flip decoded persistent pin_memory argmax",
 }
 FITS_HERE = {
@@ -62,6 +62,7 @@ def calls(numbered, tmp_path_factory):
         beam_jobs.WriteDataset: out,
         beam_jobs.Convert: source | out,
         beam_jobs.convert: source | out,
+        beam_jobs.index: source | out,
         beam_jobs.reshard: {"src": numbered} | out,
         Cache: {"folder": folder, "memory": "1MB"},
         CenterCrop: {},

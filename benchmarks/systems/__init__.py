@@ -32,12 +32,18 @@ class System:
         return epoch
 
 
-def systems(workload: Workload) -> list[System]:
+def tf_data(form: str = "plain") -> list[System]:
     """AUTOTUNE alone would not be fair to tf.data: fixed parallelism is often faster."""
-    arrangements = ((True, 0), (False, 0), (False, 1), (False, 2))
+    return [
+        System(TF_DATA, "tf.best", {"reads": reads, "calls": calls, "form": form})
+        for reads, calls in ((True, 0), (False, 0), (False, 1), (False, 2), (True, 1))
+    ]
+
+
+def systems(workload: Workload) -> list[System]:
     always = [
         System("tarfold", "ours.loader"),
-        *(System(TF_DATA, "tf.best", {"reads": r, "calls": calls}) for r, calls in arrangements),
+        *tf_data(),
         System("DALI", "dali.pipeline", is_peer=True),
         System(CEILING, "ceilings.decoding", is_ceiling=True),
     ]

@@ -30,9 +30,9 @@ def make_loader(
     )
 
 
-def loader(workload: Workload, root: Path, decoded: bool = False) -> Epoch:
+def loader(workload: Workload, root: Path, decoded: bool = False, form: str = "shards") -> Epoch:
     cache = Cache(decoded=True) if decoded else None
-    batches = make_loader(workload, workload.data.folder(root, "shards"), cache)
+    batches = make_loader(workload, workload.data.folder(root, form), cache)
     steps = len(batches)
 
     def epoch() -> Iterable[tuple[Any, Any, Any]]:

@@ -58,13 +58,14 @@ def _records(folder: Path, **options: Any) -> Any:
     return tf.data.TFRecordDataset(files, **options).shuffle(SHUFFLE_BUFFER)
 
 
-def best(workload: Workload, root: Path, reads: bool, calls: int) -> Epoch:
-    """On uncompressed records. Its batches stay TensorFlow tensors, so it pays for no hand-over.
+def best(workload: Workload, root: Path, reads: bool, calls: int, form: str = "plain") -> Epoch:
+    """Its batches stay TensorFlow tensors, so it pays for no hand-over.
 
     `reads` makes those parallel. `calls` is the map's parallel calls per CPU, or 0 for AUTOTUNE.
     """
     auto, parse = calls * available_cpus() or tf.data.AUTOTUNE, partial(_parse, workload)
-    data = _records(workload.data.folder(root, "plain"), num_parallel_reads=auto if reads else None)
+    folder, packing = workload.data.folder(root, form), "GZIP" if form == "gzip" else ""
+    data = _records(folder, compression_type=packing, num_parallel_reads=auto if reads else None)
     # Waves, too, are quicker mapped a batch at a time. Only JPEGs must be decoded one by one.
     if workload.data.name == "photos":
         data = data.map(parse, auto, deterministic=False).batch(workload.batch_size)

@@ -18,7 +18,7 @@ def run(args: argparse.Namespace) -> None:
     """Load up to two epochs, and print the last one's speed and limit."""
     if not args.seconds > 0:
         raise UsageError(f"--seconds must be above 0, not {args.seconds}")
-    ds = Dataset(args.dataset, cache=args.cache)
+    ds = Dataset(args.dataset, cache=args.cache, source=args.source)
     size = args.image_size
     images = [one for name, one in ds.features.items() if name in (args.only or ds.features)]
     if not size and any(one.content == "image" and varies(one.shape) for one in images):

@@ -1,4 +1,4 @@
-"""`tarfold convert` and `tarfold reshard`."""
+"""`tarfold convert`, `tarfold reshard` and `tarfold index`."""
 
 import argparse
 import atexit

@@ -5,7 +5,7 @@ import csv
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
-from itertools import count, repeat
+from itertools import count
 
 from tarfold.loader.dataset import Dataset, selection_of
 from tarfold.shards.format.features import free_name
@@ -15,7 +15,7 @@ from tarfold.shards.storage.local import replacing
 
 def run(args: argparse.Namespace) -> None:
     """Write a row for each sample, a shard at a time."""
-    whole = selection_of(Dataset(args.dataset, decode=False))
+    whole = selection_of(Dataset(args.dataset, decode=False, source=args.source))
     manifest = whole.manifest
     roles = dict.fromkeys([*manifest.options["labels"], manifest.group])
     features = [manifest.feature(name) for name in roles if name not in (None, manifest.id)]
@@ -29,4 +29,4 @@ def run(args: argparse.Namespace) -> None:
             ids = (cell(id_feature, value) for value in part.ids())
             columns = ([cell(one, value) for value in part.values(one)] for one in features)
             rows = count(int(whole.reader.edges[number]))
-            writer.writerows(zip(rows, ids, repeat(shard.fold), *columns, strict=False))
+            writer.writerows(zip(rows, ids, shard.row_folds().tolist(), *columns, strict=False))

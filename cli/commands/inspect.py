@@ -30,7 +30,7 @@ def _as_json(manifest: Manifest) -> dict[str, Any]:
     positions = range(max(len(manifest.classes), max(counts, default=-1) + 1))
     return {
         "records": manifest.samples,
-        "bytes": sum(shard.tar.size for shard in manifest.shards),
+        "bytes": sum(shard.data.size for shard in manifest.shards),
         "shards": len(manifest.shards),
         "features": {feature.name: feature_json(feature) for feature in manifest.features},
         "label": manifest.label,

@@ -6,6 +6,7 @@ import math
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from dataclasses import asdict
 from typing import Any
 
 from tarfold.cli.render.progress import console_progress
-from tarfold.cli.render.summary import feature_json, losses
+from tarfold.cli.render.summary import feature_json, is_worth_indexing, losses
 from tarfold.cli.render.text import counted, printable, shorten, table
 from tarfold.convert.options import Options, checked, keywords_of
 from tarfold.convert.scan.survey import Survey, survey
@@ -130,6 +131,19 @@ def _advice(found: Survey) -> Iterator[str]:
         yield f"The id seems to be {found.id!r}."
     for name, guess in found.guesses.items():
         yield f"{name!r} is raw bytes, perhaps {guess.spec} ({guess.reason}). Check this guess."
+    if reason := _against_a_copy(found):
+        yield f"{reason}: with `index` in place of `convert`, nothing is copied."
+
+
+def _against_a_copy(found: Survey) -> str:
+    size, sources = found.stored_size, sum(file.size for file in found.files)
+    # Records that are packed or far away are first copied as they are.
+    need = size + (found.unpacked_size if any(file.needs_spill for file in found.files) else 0)
+    if (disk := shutil.disk_usage(".")).total and need > disk.free:
+        return f"Converting needs about {size_text(need)}, and {size_text(disk.free)} are free here"
+    if is_worth_indexing(size, size / sources):
+        return f"Shards would take about {size_text(size)}, {size / sources:.0f} times as much"
+    return ""
 
 
 def _command(found: Survey, sources: list[str], specs: dict[str, Spec]) -> Iterator[str]:

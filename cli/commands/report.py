@@ -24,7 +24,7 @@ _ROWS_SEARCHED = 200_000
 
 def run(args: argparse.Namespace) -> None:
     """Write the page, and print its path."""
-    ds, path = Dataset(args.dataset), args.output or "report.html"
+    ds, path = Dataset(args.dataset, source=args.source), args.output or "report.html"
     manifest = selection_of(ds).manifest
     feature = preview_feature(ds.features, {manifest.label, manifest.id, manifest.group})
     html = render(

@@ -62,7 +62,8 @@ def preview_feature(features: Mapping[str, Feature], roles: set[str | None]) -> 
 def preview(ds: Dataset, feature: Feature | None, row: int) -> Preview:
     """Load a sample of a whole dataset, and show this feature of it."""
     reader = selection_of(ds).reader
-    manifest, fold = reader.manifest, reader.manifest.shards[reader.shard_of(row)].fold
+    manifest, shard = reader.manifest, reader.shard_of(row)
+    fold = int(manifest.shards[shard].row_folds()[row - reader.edges[shard]])
     try:
         sample = ds[row]
     except (DecodeError, MissingExtraError):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tarfold.cli.render.text import counted, printable, shorten, table
+from tarfold.shards.errors import some
 from tarfold.shards.format import MANIFEST, TRAIN_ONLY, UNLABELLED
 from tarfold.shards.format.features import Feature, varies
 from tarfold.shards.format.manifest import Loss, Manifest
@@ -13,15 +14,16 @@ from tarfold.shards.sizes import size_text
 
 _MOST_CLASSES = 24
 _MOST_LOSSES = 20
+_SEVERAL, _LEAST_REMARKED = 3, 10**6
 
 
 def summary(manifest: Manifest, place: str) -> str:
     """Describe a dataset for the terminal."""
-    size = size_text(sum(shard.tar.size for shard in manifest.shards))
+    size = sum(shard.data.size for shard in manifest.shards)
+    files = counted(len(manifest.shards), "file" if manifest.roots else "shard")
     head = (
-        f"{printable(place)}: {counted(manifest.samples, 'sample')} in "
-        f"{counted(len(manifest.shards), 'shard')} ({size}), "
-        f"{printable(manifest.describe_folds())}"
+        f"{printable(place)}: {counted(manifest.samples, 'sample')} in {files} "
+        f"({size_text(size)}), {printable(manifest.describe_folds())}"
     )
     features = [
         [feature.name, feature.describe(), feature.presence(manifest.records)]
@@ -33,6 +35,7 @@ def summary(manifest: Manifest, place: str) -> str:
         fold_table(manifest) + _kind_hint(manifest),
         "\n".join(f"{leak.describe()}." for leak in manifest.leaks),
         losses(manifest.lost),
+        _where(manifest, size),
         "Load it:\n\n" + "\n".join(f"    {line}".rstrip() for line in _code(manifest, place)),
     ]
     return "\n\n".join(filter(None, parts))
@@ -81,6 +84,29 @@ def fold_table(manifest: Manifest) -> str:
     if sizes[UNLABELLED]:
         lines.append(f"{counted(sizes[UNLABELLED], 'sample')} without a label: ds.unlabelled()")
     return "\n".join(lines)
+
+
+def _where(manifest: Manifest, size: int) -> str:
+    if manifest.roots:
+        own = sum(file.size for shard in manifest.shards for file in shard.own_files)
+        return (
+            f"The samples stay in {printable(some(manifest.roots))}; the index takes "
+            f"{size_text(own)}.\nIf they move, pass their new folder as source=."
+        )
+    times = size / max(sum(source.size for source in manifest.sources), 1)
+    is_plain = all(
+        one.startswith("tarfold convert ") and "# with map" not in one for one in manifest.commands
+    )
+    if is_worth_indexing(size, times) and is_plain and all(one.size for one in manifest.sources):
+        return (
+            f"The shards are {times:.0f} times their sources' size; `tarfold index` copies nothing."
+        )
+    return ""
+
+
+def is_worth_indexing(size: float, times: float) -> bool:
+    """Say whether shards of this size, and so many times their sources', are worth a remark."""
+    return times >= _SEVERAL and size >= _LEAST_REMARKED
 
 
 def _kind_hint(manifest: Manifest) -> str:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from tarfold.shards.arrays import Ints
 from tarfold.shards.format import TRAIN_ONLY
-from tarfold.shards.format.manifest import Barred, Leak
+from tarfold.shards.format.manifest import Leak
+from tarfold.shards.format.shard import Barred
 from tarfold.shards.tables.values import as_text
 
 Words = NDArray[np.uint64]

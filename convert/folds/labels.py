@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tarfold.convert.records.lists import lengths
 from tarfold.shards.arrays import Ints, edges_of, spans
 from tarfold.shards.errors import DataError, some
 from tarfold.shards.format import UNLABELLED, LabelKind
+from tarfold.shards.lists import lengths
 from tarfold.shards.tables.values import is_valid
 
 #: Whole-number labels up to here are their own positions, so separate conversions agree.

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from tarfold.convert.job.roles import check_roles
 from tarfold.convert.sources.listing import WORK_FOLDER
 from tarfold.convert.sources.protocol import ChangedError
 from tarfold.convert.task import Task
@@ -44,7 +45,7 @@ def admit(output: Output, task: Task, warn: Callable[[str], None]) -> None:
     except StaleError as error:
         warn(f"{str(error).splitlines()[0]}, so the replaced dataset's shards are not deleted")
     output.claim_scratch()
-    for warning in task.warnings:
+    for warning in (*task.warnings, *check_roles(task)):
         warn(warning)
 
 

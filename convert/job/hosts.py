@@ -11,9 +11,10 @@ from functools import cached_property
 from typing import TypeVar
 
 from tarfold.convert.checkpoints import Checkpoints
-from tarfold.convert.job.steps import Host, scan_name
+from tarfold.convert.job.steps import NOTES, Host, scan_name
 from tarfold.convert.plan.shards import ShardPlan
 from tarfold.convert.scan.cores import Cores
+from tarfold.convert.scan.notes import Notes
 from tarfold.convert.scan.scanner import Scan
 from tarfold.convert.schema.infer import ScanOptions
 from tarfold.convert.sources.protocol import ChangedError, Split
@@ -59,13 +60,17 @@ class OneMachine(Host):
             spill = self.spill_of(split)
             name = scan_name(self.task, split, bool(spill))
             scan = self.checkpoints.find(name, Scan)
+            if split.in_place and not self.checkpoints.find(name + NOTES, Notes):
+                continue
             if scan and (not spill or sizes.get(spill) == scan.rows["size"].sum()):
                 kept[store.url(name)] = spill
                 if spill and spill != scan.data_path:  # the folder has moved
                     self.checkpoints.save(name, replace(scan, data_path=spill))
-        stale = sizes.keys() - kept.keys() - set(kept.values())
+        stale = sizes.keys() - kept.keys() - set(kept.values()) - {name + NOTES for name in kept}
         store.delete(
-            os.path.basename(one) for one in stale if one.endswith((".scan", ".spill", ".tmp"))
+            os.path.basename(one)
+            for one in stale
+            if one.endswith((".scan", ".spill", ".tmp", NOTES))
         )
         if kept:
             self.cores.progress.note(f"{len(kept):,} of {len(splits):,} files are scanned already")
@@ -76,7 +81,7 @@ class OneMachine(Host):
         return bool(is_part) and any(split.needs_spill for split in self.task.splits)
 
     def spill_of(self, split: Split) -> str | None:
-        if self.has_routes or not split.needs_spill:
+        if self.has_routes or split.in_place or not split.needs_spill:
             return None
         return self.checkpoints.store.url(f"{scan_name(self.task, split, True)}.spill")
 
@@ -131,12 +136,15 @@ class ManyMachines(Host):
     Each worker gets a copy of this. The task, which may be large, waits in a checkpoint.
     """
 
-    has_routes = True
-
     def __init__(self, task: Task, output: Output, function: MapFunction | None) -> None:
         self.output, self.function = replace(output, scratch=None), function
         self.checkpoints, self.run = Checkpoints(output.work), uuid.uuid4().hex[:12]
         self.checkpoints.save(f"{self.run}-task", task)
+        self._is_copying = not task.roots
+
+    @property
+    def has_routes(self) -> bool:
+        return self._is_copying
 
     @cached_property
     def task(self) -> Task:  # type: ignore[override]

@@ -7,19 +7,19 @@ from dataclasses import replace
 from typing import Any
 
 from tarfold.convert.folds.labels import Known
+from tarfold.convert.job.found import FoundSources
+from tarfold.convert.job.in_place import check_sources, refuse_copying
 from tarfold.convert.options import Options, Trait, checked, declared
-from tarfold.convert.sources.dataset import Shards
-from tarfold.convert.sources.discover import as_paths, find_sources
+from tarfold.convert.sources.discover import as_paths
 from tarfold.convert.sources.pcollection import PIPELINE
 from tarfold.convert.sources.protocol import Split
 from tarfold.convert.tables.join import named_for_roles
-from tarfold.convert.task import Task, whole_name
+from tarfold.convert.task import Task
 from tarfold.convert.write.live import LiveManifest
 from tarfold.shards.errors import DataError, StorageError, UsageError
 from tarfold.shards.format import MANIFEST, LabelKind
-from tarfold.shards.format.concat import missing_parts
-from tarfold.shards.format.manifest import Manifest, Source, is_dataset, read_manifest
-from tarfold.shards.storage.places import Path, as_place, open_store, resolved
+from tarfold.shards.format.manifest import Manifest, Source, read_manifest
+from tarfold.shards.storage.places import Path, as_place, open_store
 from tarfold.shards.tables.read import read_table
 
 
@@ -30,31 +30,39 @@ def prepare(
     chosen: dict[str, Any],
     is_mapped: bool,
 ) -> Task:
-    """Make the task of "convert" or "reshard", from the options that `checked` returned.
+    """Make the task of "convert", "reshard" or "index", from the options that `checked` returned.
 
     Without `src`, the records come from a pipeline.
     """
-    base = None
+    base, is_index = None, verb == "index"
+    if is_index:
+        refuse_copying(chosen, is_mapped)
     if chosen.get("append") and not (base := LiveManifest(open_store(root)).read()):
         raise StorageError(
             f"no dataset here: {root} has no {MANIFEST} to append to", fix="leave out --append"
         )
-    found = _Found(verb, root, bool(chosen.get("skip_corrupt")))
+    found = FoundSources(verb, root, bool(chosen.get("skip_corrupt")))
     if src is not None:
         found.add(as_paths(chosen.get("train_only", ())), train_only=True)
         found.add(as_paths(src), train_only=False)
-    splits, origins = found.numbered()
+    found.open_datasets(chosen.get("source") or None)
+    splits, origins, roots = found.numbered(base)
     earlier = base or (found.datasets.get(splits[0].dataset) if splits else None)
+    if is_index and not base:  # a test set may be named first
+        given = [
+            found.datasets[one.dataset] for one in splits if one.dataset and not one.train_only
+        ]
+        earlier = max(given, key=lambda one: one.label is not None, default=earlier)
     if not earlier and splits:
         chosen.setdefault("id", splits[0].format.id_feature)
-    options = _inherited(chosen, earlier)
+    options = _inherited(chosen, earlier, is_index)
     if len({split.dataset and found.whole(split) for split in splits if not split.train_only}) > 1:
-        options = replace(options, keeps_folds=False)
+        options = replace(options, keeps_folds=False, has_earlier_folds=False)
 
     id_names = [options.table_id] if options.table_id else [options.id or "id", "id"]
     id_names = list(dict.fromkeys(id_names))
     tables = [read_table(as_place(one), id_names, options.table_encoding) for one in options.tables]
-    return Task(
+    task = Task(
         options=options,
         splits=splits,
         origins=origins or (Source(PIPELINE, 0, "none", 0),),
@@ -64,12 +72,14 @@ def prepare(
         tables=tuple(named_for_roles(table, options.roles) for table in tables),
         datasets={one.dataset: found.datasets[one.dataset] for one in splits if one.dataset},
         base=base,
-        known=_known(options, None if is_mapped and not base else earlier),
+        known=_known(options, None if is_mapped and not base else earlier, is_index),
         is_mapped=is_mapped,
+        roots=roots,
     )
+    return replace(task, warnings=(*task.warnings, *check_sources(task))) if is_index else task
 
 
-def _inherited(chosen: dict[str, Any], earlier: Manifest | None) -> Options:
+def _inherited(chosen: dict[str, Any], earlier: Manifest | None, is_index: bool) -> Options:
     """Make the options. Those that were not chosen are as in the `earlier` dataset."""
     before = _options_of(earlier) if earlier else Options()
     asked_kinds = chosen.pop("label_kinds", {})
@@ -104,7 +114,8 @@ def _inherited(chosen: dict[str, Any], earlier: Manifest | None) -> Options:
         options = replace(options, fold_from=None)
     if chosen.get("fold_from") and "folds" not in chosen:
         options = replace(options, folds=None)
-    return replace(options, keeps_folds=not (changed or options.tables))
+    may_move = options.tables and (not is_index or chosen.get("fold_from"))
+    return replace(options, keeps_folds=not (changed or may_move), has_earlier_folds=not changed)
 
 
 def _options_of(manifest: Manifest) -> Options:
@@ -127,7 +138,7 @@ def _label_kinds(asked: Mapping[Any, Any], options: Options) -> dict[str, LabelK
     return kinds
 
 
-def _known(options: Options, earlier: Manifest | None) -> Known:
+def _known(options: Options, earlier: Manifest | None, is_index: bool) -> Known:
     label = options.labels[0] if options.labels else None
     kind = options.label_kinds.get(label or "")
     if options.classes_from is not None and not options.append:
@@ -135,8 +146,10 @@ def _known(options: Options, earlier: Manifest | None) -> Known:
         if not other.classes:
             raise DataError(f"{options.classes_from} has no classes", fix="another --classes-from")
         return Known(kind or other.label_kind, other.classes, is_closed=True)
-    # A table may give the label other values altogether.
-    is_same = earlier and earlier.label == label and (options.append or not options.tables)
+    # In a reshard, a table may give the label other values altogether.
+    is_same = (
+        earlier and earlier.label == label and (options.append or is_index or not options.tables)
+    )
     if earlier and is_same and kind in (None, earlier.label_kind):
         return Known(
             earlier.label_kind, earlier.classes, earlier.label_edges if options.append else None
@@ -165,57 +178,3 @@ def _command(verb: str, splits: Sequence[Split], options: Options) -> str:
     )
     sources = map(shlex.quote, names(train_only=False))
     return " ".join(["tarfold", verb, *sources, "-o OUT", *shown.flags()])
-
-
-class _Found:
-    """Collects the splits of all sources."""
-
-    def __init__(self, verb: str, root: str, keep_damaged: bool) -> None:
-        self.warnings: list[str] = []
-        self.datasets: dict[str, Manifest] = {}
-        self._splits: list[Split] = []
-        self._verb, self._root, self._keep_damaged = verb, root, keep_damaged
-
-    def add(self, patterns: list[str], train_only: bool) -> None:
-        places = [pattern.removesuffix(f"/{MANIFEST}") for pattern in patterns]
-        others = [place for place in places if not is_dataset(place)]
-        roots = sorted({resolved(place) for place in set(places) - set(others)})
-        if roots and self._verb != Shards.command:
-            raise UsageError(f"{roots[0]} is converted already", fix="tarfold reshard")
-        manifests = {root: read_manifest(open_store(root)) for root in roots}
-        splits = [split for pair in manifests.items() for split in Shards().splits(*pair)]
-        self.datasets |= {root: replace(one, shards=()) for root, one in manifests.items()}
-        self.warnings += missing_parts(manifests)
-        if others or not (roots or train_only):
-            sources = find_sources(others, self._verb, self._root, self._keep_damaged)
-            splits += sources.files
-            self.warnings += sources.warnings
-        # The outside data may lie in the folder of the main sources.
-        taken = {resolved(split.path) for split in self._splits}
-        splits = [split for split in splits if resolved(split.path) not in taken]
-        if not splits and not train_only:
-            raise UsageError("every source is also given to --train-only")
-        inside = os.path.join(resolved(self._root), "")
-        held = next((one.path for one in splits if resolved(one.path).startswith(inside)), None)
-        if held and self._verb == "reshard" and is_dataset(self._root):
-            raise UsageError(f"{self._root} holds the source {held}", fix="another folder after -o")
-        self._splits[:0] = [replace(split, train_only=train_only) for split in splits]
-
-    def whole(self, split: Split) -> str:
-        """Name what a split's records first came with: itself, or all parts of its dataset."""
-        return (
-            whole_name(split.dataset, self.datasets[split.dataset]) if split.dataset else split.path
-        )
-
-    def numbered(self) -> tuple[tuple[Split, ...], tuple[Source, ...]]:
-        """Return the splits with their numbers, and the files that their records came from."""
-        splits: list[Split] = []
-        origins: list[Source] = []
-        firsts: dict[str, int] = {}
-        for number, split in enumerate(self._splits):
-            if (whole := self.whole(split)) not in firsts:
-                firsts[whole] = len(origins)
-                own = [Source(split.name, split.size, split.compression, 0)]
-                origins += self.datasets[split.dataset].sources if split.dataset else own
-            splits.append(replace(split, number=number, origin=firsts[whole]))
-        return tuple(splits), tuple(origins)

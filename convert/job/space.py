@@ -7,9 +7,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from tarfold.convert.plan.shards import ShardPlan, stored_sizes
+from tarfold.convert.plan.shards import ShardPlan
 from tarfold.convert.scan.scanner import Scan, merge_scans, scan_file
 from tarfold.convert.schema.infer import ScanOptions, infer_schema
+from tarfold.convert.schema.sizes import stored_sizes
 from tarfold.convert.sources.protocol import Split
 from tarfold.convert.task import Task
 from tarfold.convert.write.output import Output
@@ -28,7 +29,7 @@ _DOUBT = 0.8
 def check_room(task: Task, output: Output, writers: int) -> Iterator[str]:
     """Refuse a disk that a sample of the records shows too small, or warn of one that may be."""
     total = task.size
-    if all(_free(folder) > _AMPLE * total for folder in _folders(output)):
+    if task.roots or all(_free(folder) > _AMPLE * total for folder in _folders(output)):
         return
     payload, stored = _growth(task)
     part = task.options.part
@@ -126,8 +127,12 @@ def _size(path: str) -> int:
 
 def _too_small(task: Task, folder: str, need: float, free: int) -> StorageError:
     parts = int(need * (task.options.part or (1, 1))[1] / max(free, 1) * 1.25) + 1
+    can_stay = not task.is_mapped and all(
+        one.framed or one.compression == "none" for one in task.splits
+    )
+    in_place = "`tarfold index`, which copies nothing; or " if can_stay else ""
     return StorageError(
         f"the conversion needs about {size_text(need)} in {folder}, and {size_text(free)} are free",
-        fix=f"--work-dir on another disk, a bucket after -o, or --part 1/{parts} "
+        fix=f"{in_place}--work-dir on another disk, a bucket after -o, or --part 1/{parts} "
         f"to --part {parts}/{parts}, one at a time",
     )

@@ -22,12 +22,14 @@ from tarfold.convert.plan.planner import make_plan
 from tarfold.convert.plan.shards import Layout, ShardPlan
 from tarfold.convert.scan.cores import Cores
 from tarfold.convert.scan.mapping import Mapper, UserMap
+from tarfold.convert.scan.notes import Notes
 from tarfold.convert.scan.pieces import scan_split
 from tarfold.convert.scan.reread import DataFile
 from tarfold.convert.scan.scanner import Scan, scan_file, schema_of
 from tarfold.convert.sources.pcollection import Buckets
 from tarfold.convert.sources.protocol import Split
 from tarfold.convert.task import Task
+from tarfold.convert.write.in_place import write_index
 from tarfold.convert.write.output import Output, Receipt
 from tarfold.convert.write.routes import Parcel, Route, make_routes
 from tarfold.convert.write.writer import write_shard
@@ -42,6 +44,8 @@ from tarfold.shards.storage.remote.bucket import RemoteStore
 from tarfold.shards.storage.waiting import request_pool
 
 _T = TypeVar("_T")
+#: After the name of a scan's checkpoint.
+NOTES = ".notes"
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ class Outline:
     """Holds what the steps after the plan need to know of it as a whole."""
 
     layout: Layout
-    #: How many samples each new tar must have, by its path.
+    #: How many samples each new shard must have, by its index's path.
     planned: dict[str, int]
     #: How many of those samples are still to be written.
     unwritten: int
@@ -142,7 +146,9 @@ def scan(host: Host, split: Split) -> SavedScan:
         return _saved(found, name)
     found = scan_split(split, task.source_options, spill, host.cores)
     split.require_unchanged()
-    host.checkpoints.save(name, found)
+    if split.in_place:  # apart, since the planner needs none of them
+        host.checkpoints.save(name + NOTES, found.notes)
+    host.checkpoints.save(name, replace(found, notes=Notes()))
     return _saved(found, name)
 
 
@@ -191,7 +197,7 @@ def plan(host: Host, saved: Iterable[SavedScan]) -> tuple[list[SavedPlan], list[
         progress.note(f"{written:,} of {len(shards):,} shards are written already")
     if host.output.scratch:
         check_room_for(unwritten, task, host.output, host.cores.count, host.has_routes)
-    planned = {shard.tar_path: len(shard.rows) for shard in shards}
+    planned = {shard.index_path: len(shard.rows) for shard in shards}
     samples = sum(len(shard.rows) for shard in unwritten)
     host.checkpoints.save(
         f"{host.run}-outline", Outline(made.layout, planned, samples, made.warnings)
@@ -212,6 +218,12 @@ def write(host: Host, saved: SavedPlan, parcels: Iterable[Parcel]) -> Receipt:
     if saved.receipt:
         return saved.receipt
     shard = host.checkpoints.load(saved.checkpoint, ShardPlan)
+    if shard.outside:
+        task, layout, split = host.task, host.outline.layout, host.task.splits[shard.files[0]]
+        notes = partial(host.checkpoints.load, scan_name(task, split, False) + NOTES, Notes)
+        return host.cores.call(
+            write_index, shard, layout, host.output, split, task.source_options, notes
+        )
     with host.receive(shard, parcels) as spill:
         return host.cores.call(write_shard, shard, host.outline.layout, host.output, spill=spill)
 

@@ -40,7 +40,7 @@ class Base:
             read_index_table(store, manifest, one, _HASHES + _PLACES) for one in shards
         )
         content, ids, groups, records = (table[name].to_numpy() for name in _HASHES)
-        folds = np.repeat([shard.fold for shard in shards], [shard.samples for shard in shards])
+        folds = np.concatenate([shard.row_folds() for shard in shards])
         keys, places = Keys(content, ids, groups), (table[name].to_numpy() for name in _PLACES)
         return cls(manifest, keys, records, folds, _traces(keys, *places))
 

@@ -11,27 +11,23 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tarfold.convert.folds.labels import Known, Labels, find_labels
-from tarfold.convert.records.lists import (
-    MAX_KEPT_BYTES,
-    MAX_KEPT_ITEMS,
-    firsts,
-    join_columns,
-    kept_column,
-    wrap,
-)
+from tarfold.convert.plan.carry import carried_features, with_carried
+from tarfold.convert.records.lists import MAX_KEPT_BYTES, MAX_KEPT_ITEMS, join_columns, kept_column
 from tarfold.convert.records.python import to_value
 from tarfold.convert.scan.scanner import Scan, check_feature_count, merge_scans
 from tarfold.convert.schema.infer import ScanOptions, Schema, infer_schema
 from tarfold.convert.schema.suggest import is_one_value, is_short_list
 from tarfold.convert.tables.join import KeptValues, join_tables
 from tarfold.convert.task import Task
+from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError
-from tarfold.shards.format import TRAIN_ONLY
+from tarfold.shards.format import TRAIN_ONLY, UNLABELLED
 from tarfold.shards.format.media import BINARY_SUFFIXES, NUMBER_SUFFIXES, member_format
 from tarfold.shards.format.members import npy_numbers, unzipped
+from tarfold.shards.lists import firsts, wrap
 from tarfold.shards.records.columns import columns_of
 from tarfold.shards.records.record import NUMBER_TYPES, Value
-from tarfold.shards.tables.values import as_text, composed
+from tarfold.shards.tables.values import as_text, composed, is_valid
 
 
 @dataclass(frozen=True)
@@ -45,6 +41,8 @@ class Gathered:
     columns: KeptValues
     schema: Schema
     warnings: list[str]
+    #: Which records had the first label, before any table was joined.
+    were_labelled: NDArray[np.bool_] | None = None
 
     def values(self, name: str | None, flag: str) -> pa.Array | None:
         """Return each record's one value of the feature that `flag` names, or null."""
@@ -61,6 +59,22 @@ class Gathered:
             elif not number:
                 labels.append(Labels.absent(name, len(self.rows), known))
         return labels
+
+    def earlier_folds(self, label: Labels | None) -> tuple[Ints, int]:
+        """Return the folds that the records come with, and how many are train-only from now on.
+
+        Those are the samples of an indexed dataset that a table gives their first label.
+        """
+        folds, task = self.rows["fold"].astype(np.int64), self.task
+        if not (task.roots and label and self.were_labelled is not None):
+            return folds, 0
+        if not self.were_labelled.any():  # then the label itself is new
+            return folds, 0
+        was_bare = (folds >= UNLABELLED) & ~self.were_labelled
+        if any(manifest.label == label.name for manifest in task.datasets.values()):
+            was_bare |= folds == UNLABELLED
+        gained = was_bare & label.labelled
+        return np.where(gained, TRAIN_ONLY, folds), int(gained.sum())
 
     def misspellings(self) -> Iterator[str]:
         """Warn of classes and groups that are spelt in several ways, and so stay apart."""
@@ -106,6 +120,8 @@ def gather(scans: Sequence[Scan], task: Task) -> Gathered:
     options = task.stored_options
     rows = np.concatenate([scan.rows for scan in scans])
     files = np.repeat(np.arange(len(scans), dtype=np.int32), [scan.records for scan in scans])
+    if task.roots:  # their places in their files, which an index keeps
+        rows["data"] = np.arange(len(rows))
     stats, count = merge_scans(scans)
     values = {name: join_columns([scan.kept[name] for scan in scans]) for name in options.keep}
     for name, column in values.items():
@@ -121,12 +137,13 @@ def gather(scans: Sequence[Scan], task: Task) -> Gathered:
             values[name] = _member_values(name, values[name])
 
     columns, warnings = KeptValues(values, stats, {}), [w for scan in scans for w in scan.warnings]
-    older = task.base.features if task.base else ()
+    older, carried = task.base.features if task.base else (), carried_features(task)
+    own = values[task.options.labels[0]] if task.options.labels and task.tables else None
 
     def infer(named: bool) -> Schema:
         known = options if named else ScanOptions(known=options.all_specs)
         inline = (*options.roles, *columns.added)
-        return infer_schema(columns.stats, count, task.where, known, inline, older)
+        return infer_schema(columns.stats, count, task.where, known, inline, older, carried)
 
     if task.tables:
         # The tables' columns may be what --feature and --only name, so those are checked later.
@@ -136,10 +153,16 @@ def gather(scans: Sequence[Scan], task: Task) -> Gathered:
         kinds = {name: task.options.label_kinds.get(name) for name in task.options.labels}
         if task.known.kind and task.options.labels:
             kinds[task.options.labels[0]] = task.known.kind
-        join_tables(columns, task.tables, ids, rows["fold"] != TRAIN_ONLY, options, kinds, warnings)
+        expected = rows["fold"] != TRAIN_ONLY
+        if task.roots and own is not None and (rows["fold"] == UNLABELLED).any():
+            expected = rows["fold"] == UNLABELLED  # as in a table of pseudo-labels
+        join_tables(columns, task.tables, ids, expected, options, kinds, warnings)
         check_feature_count(len(columns.stats), "the records and tables have")
-    schema = infer(named=True)
-    return Gathered(task, rows, files, columns, schema, [*warnings, *schema.warnings])
+    schema = with_carried(infer(named=True), carried, task)
+    were_labelled = None if own is None else is_valid(own)
+    return Gathered(
+        task, rows, files, columns, schema, [*warnings, *schema.warnings], were_labelled
+    )
 
 
 def _places(task: Task, rows: NDArray[Any]) -> pa.Array:

@@ -16,14 +16,16 @@ from tarfold.convert.plan.append import Base, merge_features
 from tarfold.convert.plan.assign import assign_folds
 from tarfold.convert.plan.gaps import gap_warnings
 from tarfold.convert.plan.gather import Gathered, gather
-from tarfold.convert.plan.shards import Layout, Plan, ShardPlan, cut_shards, stored_sizes
+from tarfold.convert.plan.shards import Layout, Plan, ShardPlan, as_they_lie, cut_shards
 from tarfold.convert.scan.reread import DataFile
 from tarfold.convert.scan.scanner import Scan
+from tarfold.convert.schema.sizes import stored_sizes
 from tarfold.convert.task import Task
 from tarfold.shards.arrays import Ints, edges_of
 from tarfold.shards.errors import DataError
 from tarfold.shards.format import UNLABELLED, VERSION
-from tarfold.shards.format.manifest import Barred, Leak, Manifest, Part, digest, fold_folder
+from tarfold.shards.format.manifest import Leak, Manifest, Part, digest
+from tarfold.shards.format.shard import Barred, ClassCounts, Outside, Share, fold_folder, pack_folds
 from tarfold.shards.machine import available_memory
 from tarfold.shards.sizes import size_text
 
@@ -62,11 +64,16 @@ def make_plan(scans: Sequence[Scan], task: Task) -> Plan:
         )
     identity = np.where(keys.id != 0, keys.id, np.arange(count, dtype=np.uint64))
     given = records.values(options.fold_from, "--fold-from")
-    folds = assign_folds(labels, keys, identity, rows["fold"], given, options, base)
+    earlier, gained = records.earlier_folds(labels[0] if labels else None)
+    folds = assign_folds(labels, keys, identity, earlier, given, options, base)
 
-    strata = labels[0].strata() if labels else np.zeros(count, np.int64)
-    sizes = stored_sizes(records.schema, rows["size"])
-    cuts = list(cut_shards(folds.of, strata, identity, sizes, options))
+    cuts: Sequence[tuple[int | None, Ints]]
+    if task.roots:
+        sizes, cuts = np.zeros(count), list(as_they_lie(records.files, rows["data"]))
+    else:
+        strata = labels[0].strata() if labels else np.zeros(count, np.int64)
+        sizes = stored_sizes(records.schema, rows["size"])
+        cuts = list(cut_shards(folds.of, strata, identity, sizes, options))
     order = np.concatenate([members for _, members in cuts])
 
     # From here on the old samples count too, and everything is by dataset row.
@@ -77,14 +84,15 @@ def make_plan(scans: Sequence[Scan], task: Task) -> Plan:
     leaks, barred = tuple(find_leaks(all_keys, all_folds)), find_barred(all_keys, all_folds, edges)
     draft = _draft(scans, task, records, labels, folds.count, leaks)
 
-    planner = _Planner(records, labels[0] if labels else None, keys, sizes, draft)
+    planner = _Planner(records, labels[0] if labels else None, keys, sizes, folds.of, draft)
     shards = [
         planner.shard(number, fold, members, int(edges[number]))
         for number, (fold, members) in enumerate(cuts, len(old))
     ]
     plan = _plan_hash(draft, shards)
     # Parquet files name the library that wrote them.
-    name = digest([plan, pa.__version__])[:12]
+    places = [(one.in_place, one.size) for one in task.splits if one.in_place]
+    name = digest([plan, pa.__version__, *places])[:12]
     if options.part:
         shards = _share(shards, *options.part)
         draft = replace(draft, part=Part(*options.part, sum(len(s.rows) for s in shards), plan))
@@ -99,6 +107,7 @@ def make_plan(scans: Sequence[Scan], task: Task) -> Plan:
         return f"row {row}" + ("" if value is None else f" ({value!r})")
 
     warnings = [*records.warnings, *records.misspellings(), *folds.warnings]
+    warnings += _fold_warnings(task, earlier, folds.of, gained)
     warnings += _barred_warning(barred, edges)
     warnings += gap_warnings(draft.features, draft.records)
     if repeats:
@@ -108,7 +117,7 @@ def make_plan(scans: Sequence[Scan], task: Task) -> Plan:
         can_join = leak.crossing_sets and leak.kind != "group" and not options.fold_from
         advice = "; --group-duplicates keeps each set in one fold" if can_join else ""
         warnings.append(f"{leak.describe()}, such as {example}{advice}")
-    shards = [_named(replace(one, barred=barred.get(one.number, ())), name) for one in shards]
+    shards = [_named(replace(one, barred=barred.get(one.number, ())), name, plan) for one in shards]
     return Plan(layout, tuple(shards), tuple(warnings))
 
 
@@ -118,33 +127,55 @@ class _Planner:
     label: Labels | None
     keys: Keys
     sizes: NDArray[np.float64]
+    folds: Ints
     draft: Manifest
 
-    def shard(self, number: int, fold: int, members: Ints, first_row: int) -> ShardPlan:
+    def shard(self, number: int, fold: int | None, members: Ints, first_row: int) -> ShardPlan:
         rows, columns = self.records.rows[members], self.records.columns
         rows["origin"] += len(self.draft.sources) - len(self.records.task.origins)
-        if self.label:
-            labels, counts = self.label.column(members), np.bincount(self.label.of(members)[1])
-        else:
-            labels, counts = np.full(len(members), UNLABELLED, np.int32), np.empty(0, np.int64)
+        none = np.full(len(members), UNLABELLED, np.int32)
+        labels = self.label.column(members) if self.label else none
         keys = self.keys.take(members)
         return ShardPlan(
             number=number,
             fold=fold,
             first_row=first_row,
-            class_counts=tuple((int(at), int(counts[at])) for at in np.flatnonzero(counts)),
+            class_counts=() if fold is None else self._class_counts(members),
             rows=rows,
             files=self.records.files[members],
             sizes=self.sizes[members].astype(np.float32),
             columns=pa.table({"label": labels, "id_hash": keys.id, "group_hash": keys.group}),
             added=pa.table({name: columns.values[name].take(members) for name in columns.added}),
+            outside=self._outside(members) if fold is None else None,
         )
 
+    def _class_counts(self, members: Ints) -> ClassCounts:
+        counts = np.bincount(self.label.of(members)[1]) if self.label else np.empty(0, np.int64)
+        return tuple((int(at), int(counts[at])) for at in np.flatnonzero(counts))
 
-def _named(shard: ShardPlan, plan: str) -> ShardPlan:
-    stem = f"{plan}-{shard.number:06d}"
-    folder = fold_folder(shard.fold)
-    return replace(shard, tar_path=f"{folder}/{stem}.tar", index_path=f"index/{stem}.parquet")
+    def _outside(self, members: Ints) -> Outside:
+        task, folds = self.records.task, self.folds[members]
+        split, shares = task.splits[self.records.files[members[0]]], []
+        for fold in np.unique(folds).tolist():
+            own = members[folds == fold]
+            shares.append(Share(fold, len(own), self._class_counts(own)))
+        dealt: dict[str, Any] = {"shares": tuple(shares), "folds": pack_folds(folds)}
+        if split.shard:
+            whole = Outside("shard", "none", split.shard.end, (), "")
+            return replace(split.shard.outside or whole, **dealt, plan="", restarts=None)
+        assert split.format.kind is not None
+        specs = task.stored_options.all_specs.items()
+        arrays = tuple((name, str(spec)) for name, spec in specs if spec.meaning == "array")
+        return Outside(split.format.kind, split.compression, 0, **dealt, arrays=arrays)
+
+
+def _named(shard: ShardPlan, name: str, plan: str) -> ShardPlan:
+    stem = f"{name}-{shard.number:06d}"
+    shard = replace(shard, index_path=f"index/{stem}.parquet")
+    if shard.outside:
+        return replace(shard, outside=replace(shard.outside, plan=plan))
+    assert shard.fold is not None
+    return replace(shard, tar_path=f"{fold_folder(shard.fold)}/{stem}.tar")
 
 
 def _share(shards: list[ShardPlan], number: int, parts: int) -> list[ShardPlan]:
@@ -160,9 +191,11 @@ def _share(shards: list[ShardPlan], number: int, parts: int) -> list[ShardPlan]:
 def _plan_hash(draft: Manifest, shards: Sequence[ShardPlan]) -> str:
     """Hash all that decides the files' bytes, so that new files never land on live ones."""
     sizes = [(shard.fold, len(shard.rows)) for shard in shards]
-    head = digest([VERSION, draft.fingerprint, draft.label_kind, sizes])
+    head = digest([draft.version, draft.fingerprint, draft.label_kind, sizes])
     hasher = xxhash.xxh3_64(head.encode())
     for shard in shards:
+        if shard.outside:
+            hasher.update(digest(shard.outside).encode())
         for name in ("hash", "content", "origin", "record", "offset"):
             hasher.update(shard.rows[name].tobytes())
         first = shard.rows["first_hash"]
@@ -209,7 +242,27 @@ def _draft(
         sources=(*(base.sources if base else ()), *sources),
         lost=tuple(chain(*(one.lost for one in earlier), *(scan.lost for scan in scans))),
         shards=base.shards if base else (),
+        roots=task.roots or (base.roots if base else ()),
+        order=2 if task.roots or (base and base.version > 1) else 1,
+        version=base.version if base and not task.roots else VERSION,
     )
+
+
+def _fold_warnings(task: Task, earlier: Ints, now: Ints, gained: int) -> Iterator[str]:
+    if gained:
+        yield f"{gained:,} samples have their first label from a table, so they are train-only"
+    moved = int(((earlier != now) & (earlier >= UNLABELLED) & (now >= 0)).sum())
+    if (
+        moved
+        and task.options.has_earlier_folds
+        and task.tables
+        and not (task.roots or task.options.fold_from)
+    ):
+        yield (
+            f"with --table, reshard deals the folds anew, and {moved:,} samples are in another "
+            "one now; `tarfold index DATASET --table FILE` keeps the folds, and makes newly "
+            "labelled samples train-only"
+        )
 
 
 def _barred_warning(barred: dict[int, Barred], edges: Ints) -> Iterator[str]:

@@ -12,34 +12,14 @@ from tarfold.convert.folds.deal import interleave
 from tarfold.convert.folds.keys import Words
 from tarfold.convert.options import Options
 from tarfold.convert.scan.reread import DataFile
-from tarfold.convert.schema.infer import Schema
 from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError
-from tarfold.shards.format import tar
-from tarfold.shards.format.manifest import Barred, Manifest, Shard
+from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.format.shard import Barred, Outside, Shard
 from tarfold.shards.records.specs import Spec
 
 #: More files than this make every listing and the manifest slow; it is a slip in the size's unit.
 MAX_SHARDS = 1_000_000
-
-
-def stored_sizes(schema: Schema, record_sizes: Ints) -> NDArray[np.float64]:
-    """Estimate each sample's bytes in the tar: a share of the payload, and the mean overhead."""
-    payload, overhead, json_size = 0.0, 0.0, 16.0
-    for feature in schema.features:
-        stats = schema.stats[feature.name]
-        if feature.storage == "inline":
-            text = stats.size + 4 * stats.items if stats.type == "bytes" else 8 * stats.items
-            json_size += (text + (len(feature.key) + 4) * stats.present) / schema.records
-            continue
-        members = stats.present if feature.storage == "packed" else stats.items
-        size = stats.size // 2 if feature.is_narrowed else stats.size
-        mean = size // max(members, 1)
-        header = tar.NPY_HEADER if feature.stored_dtype else 0
-        payload += size
-        overhead += members * (tar.BLOCK + tar.padded(mean + header) - mean) / schema.records
-    overhead += tar.BLOCK + tar.padded(int(json_size))
-    return record_sizes * (payload / max(int(record_sizes.sum()), 1)) + overhead
 
 
 def cut_shards(
@@ -62,6 +42,13 @@ def cut_shards(
             yield fold, part
 
 
+def as_they_lie(files: NDArray[np.int32], places: Ints) -> Iterator[tuple[None, Ints]]:
+    """Yield the records of each file that has any, in the order of their places."""
+    order = np.argsort(places, kind="stable")
+    for members in np.split(order, np.flatnonzero(np.diff(files[order])) + 1):
+        yield None, members
+
+
 @dataclass(frozen=True)
 class Layout:
     """Holds what the writer of any shard needs to know."""
@@ -77,7 +64,8 @@ class ShardPlan:
     """Says which records one shard holds, in which order, and where they are."""
 
     number: int
-    fold: int
+    #: None, with no counts and no tar, for records that stay `outside`.
+    fold: int | None
     #: The dataset row of its first sample.
     first_row: int
     class_counts: tuple[tuple[int, int], ...]
@@ -92,8 +80,19 @@ class ShardPlan:
     tar_path: str = ""
     index_path: str = ""
     barred: Barred = ()
+    #: All of the manifest's entry that the planner knows.
+    outside: Outside | None = None
     #: Set where an earlier run has written the shard already.
     receipt: Shard | None = None
+
+    def beside_index(self, suffix: str) -> str:
+        return self.index_path.removesuffix("parquet") + suffix
+
+    @property
+    def paths(self) -> list[str]:
+        """All files that its writer may write."""
+        data = self.beside_index("restarts") if self.outside else self.tar_path
+        return [data, self.index_path, self.beside_index("pages")]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A feature's values in every record, as an Arrow array of lists. Null is absent."""
+"""The values that a scan keeps of a feature, as an Arrow array with a list for each record."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from tarfold.shards.arrays import Ints, edges_of, spans
+from tarfold.shards.arrays import edges_of, spans
 from tarfold.shards.records.columns import Column, joined
 from tarfold.shards.records.strings import Strings
-from tarfold.shards.tables.values import is_valid
 
 # Longer values are cut, and then refused as labels or ids. Without these limits, `--label image`
 # would keep the whole source in memory.
@@ -32,17 +31,6 @@ def kept_column(parts: Sequence[Column], count: int) -> pa.Array:
     return column._replace(counts=counts, items=items).to_arrow(count)
 
 
-def as_lists(items: pa.Array, counts: Ints, absent: object) -> pa.Array:
-    """Make a column from flat items, and how many of them each record has."""
-    return pa.LargeListArray.from_arrays(edges_of(counts), items, mask=pa.array(absent, pa.bool_()))
-
-
-def wrap(values: pa.Array) -> pa.Array:
-    """Make a column from one value per record, or null."""
-    present = is_valid(values)
-    return as_lists(values.drop_null(), present.astype(np.int64), ~present)
-
-
 def join_columns(parts: Sequence[pa.Array]) -> pa.Array:
     """Join columns. A part in which the feature never has a type takes the others'."""
     typed = {part.type for part in parts if not pa.types.is_null(part.type.value_type)}
@@ -52,15 +40,3 @@ def join_columns(parts: Sequence[pa.Array]) -> pa.Array:
         else next(iter(typed), pa.large_list(pa.null()))
     )
     return pa.concat_arrays([pa.array([], kind), *(part.cast(kind) for part in parts)])
-
-
-def lengths(column: pa.Array) -> Ints:
-    """Count each record's items."""
-    result: Ints = column.value_lengths().fill_null(0).to_numpy()
-    return result
-
-
-def firsts(column: pa.Array) -> pa.Array:
-    """Return each record's first value, or null."""
-    counts = lengths(column)
-    return column.flatten().take(pa.array(edges_of(counts)[:-1], mask=counts == 0))

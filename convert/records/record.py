@@ -1,20 +1,24 @@
 """Records as a source yields them, and their bytes for the work folder."""
 
 import marshal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from tarfold.core.checksum import crc32c
+from tarfold.shards.format.index import member_columns
 from tarfold.shards.records.columns import Columns, columns_of
-from tarfold.shards.records.record import Place, Record, Value
+from tarfold.shards.records.record import FeatureId, Place, Record, Value
 from tarfold.shards.records.strings import Strings
 
 #: The most bytes of one record.
 MAX_RECORD = 2**30
 #: The fold of a record that has none yet.
-NO_FOLD = -3
+NO_FOLD = -(2**15)
 
 
 class Parsed(NamedTuple):
@@ -29,6 +33,8 @@ class Parsed(NamedTuple):
     fold: int = NO_FOLD
     #: For a dataset's sample: the hash of the record that it was made from.
     first_hash: int | None = None
+    #: For a tar's sample: where each member's data begin, by its feature.
+    offsets: Mapping[str, int] | None = None
 
 
 #: A record's row. `origin`, `record`, `offset` and `first_hash` say what it first was; `data`,
@@ -42,6 +48,17 @@ ROW = np.dtype(
 )
 
 
+@dataclass(frozen=True)
+class Whereabouts:
+    """Says where a run's records lie in their file, for an index that points there."""
+
+    #: The index's `MEMBER_COLUMNS`, whose features are positions in `features`.
+    members: pa.Table
+    features: tuple[FeatureId, ...] = ()
+    #: For features that are known by an index alone: lists of as many nulls as they have items.
+    unread: tuple[tuple[FeatureId, pa.Array], ...] = ()
+
+
 class Run(NamedTuple):
     """Holds consecutive records as columns, which is how the scan takes those of any source."""
 
@@ -52,6 +69,7 @@ class Run(NamedTuple):
     rows: NDArray[Any]
     #: Names the record at a position.
     place: Callable[[int], Place]
+    locate: Callable[[], Whereabouts]
 
     @classmethod
     def of(cls, records: Sequence[Parsed]) -> "Run":
@@ -61,7 +79,19 @@ class Run(NamedTuple):
         ]
         columns = columns_of([one.record for one in records])
         data = Strings.of([one.data for one in records])
-        return cls(columns, data, rows, lambda at: records[at].place)
+        return cls(columns, data, rows, lambda at: records[at].place, lambda: _members(records))
+
+
+def _members(records: Sequence[Parsed]) -> Whereabouts:
+    numbers: dict[FeatureId, int] = {}
+    found = [
+        (numbers.setdefault((name, False), len(numbers)), offset, len(data), crc32c(data))
+        for one in records
+        for name, offset in (one.offsets or {}).items()
+        for data in one.record[name, False].items
+    ]
+    counts = np.array([len(one.offsets or ()) for one in records])
+    return Whereabouts(pa.table(member_columns(counts, *zip(*found, strict=True))), tuple(numbers))
 
 
 def dump(record: Record) -> bytes:

@@ -34,7 +34,7 @@ class _Piece(NamedTuple):
 def scan_split(split: Split, options: ScanOptions, spill: str | None, cores: Cores) -> Scan:
     """Scan a whole split, and copy its records' bytes to `spill` if there is one."""
     if (format := split.framed) and cores.can_share(split):
-        reading, scans, reported = options.start_reading(), [sum_up(split, (), options)], 0
+        reading, scans, reported = options.start_reading(split), [sum_up(split, (), options)], 0
         pieces = _cut(split, format, reading, spill)
         with suppress(StrayError):  # which takes one pass over the whole split after all
             for scan, progress in cores.map(partial(_scan, split, format, options), pieces):

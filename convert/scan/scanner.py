@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tarfold.convert.records.lists import join_columns, kept_column
 from tarfold.convert.records.record import ROW, Run
 from tarfold.convert.scan.content import content_hashes
+from tarfold.convert.scan.notes import Notes, RunNotes
 from tarfold.convert.schema.infer import ScanOptions, Schema, infer_schema
 from tarfold.convert.schema.statistics import DECODED_PER_FILE, FeatureStats
 from tarfold.convert.sources.protocol import Reading, ScatteredError, Split
@@ -21,6 +22,7 @@ from tarfold.shards.arrays import edges_of
 from tarfold.shards.errors import DataError, os_errors, some
 from tarfold.shards.format import MAX_FEATURES, TRAIN_ONLY
 from tarfold.shards.format.manifest import Loss
+from tarfold.shards.records.columns import Columns
 from tarfold.shards.records.record import FeatureId
 
 
@@ -44,6 +46,8 @@ class Scan:
     warnings: tuple[str, ...] = ()
     #: Whether the split was read to its end.
     complete: bool = True
+    #: All else that its index needs, if the records are to stay where they are.
+    notes: Notes = Notes()  # noqa: RUF009  (frozen)
 
     @property
     def bytes_read(self) -> float:
@@ -58,7 +62,10 @@ class Scan:
         """Add what the reader reported, and where the records' bytes are."""
         lost = tuple(replace(loss, source=self.split.name) for loss in reading.lost or ())
         path = spill or ("" if self.split.needs_spill else self.split.path)
-        return replace(self, data_path=path, lost=lost, warnings=tuple(reading.warnings))
+        notes = replace(self.notes, restarts=reading.restarts.parts() if reading.restarts else None)
+        return replace(
+            self, data_path=path, lost=lost, warnings=tuple(reading.warnings), notes=notes
+        )
 
 
 def scan_file(
@@ -73,7 +80,7 @@ def scan_file(
 
     `advance` hears how many more of the file's bytes are done.
     """
-    reading, reported = replace(options.start_reading(), wanted=limit), 0
+    reading, reported = replace(options.start_reading(split), wanted=limit), 0
 
     def report() -> None:
         nonlocal reported
@@ -109,18 +116,21 @@ def sum_up(
 ) -> Scan:
     """Scan any records of a split."""
     sums = _Sums(options, options.is_from_python or not split.framed)
-    all_rows, spilled = [np.empty(0, ROW)], 0
+    all_rows, notes, spilled = [np.empty(0, ROW)], [], 0
     header = split.framed.header if split.framed and not spill else None
     copy = start_spill(spill)
     for run in runs:
-        sums.add(run)
+        shaped = sums.add(run)
+        if split.in_place:
+            notes.append(RunNotes.of(run, shaped, options))
         rows, data = run.rows, run.data.views()
-        edges = spilled + edges_of(run.data.sizes)
-        rows["data"] = edges[:-1] if header is None else rows["offset"] + header
-        rows["size"], spilled = run.data.sizes, edges[-1]
-        rows["hash"] = np.fromiter(map(xxhash.xxh3_64_intdigest, data), np.uint64, len(data))
-        rows["first_hash"] = np.where(rows["first_hash"], rows["first_hash"], rows["hash"])
-        rows["content"] = content_hashes(run.columns, len(rows), sums.no_content)
+        if len(data):  # an index has none, and its rows are filled already
+            edges = spilled + edges_of(run.data.sizes)
+            rows["data"] = edges[:-1] if header is None else rows["offset"] + header
+            rows["size"], spilled = run.data.sizes, edges[-1]
+            rows["hash"] = np.fromiter(map(xxhash.xxh3_64_intdigest, data), np.uint64, len(data))
+            rows["first_hash"] = np.where(rows["first_hash"], rows["first_hash"], rows["hash"])
+            rows["content"] = content_hashes(run.columns, len(rows), sums.no_content)
         if split.train_only:
             rows["fold"] = TRAIN_ONLY
         all_rows.append(rows)
@@ -128,7 +138,7 @@ def sum_up(
         after_run()
     kept = {name: join_columns(parts) for name, parts in sums.kept.items()}
     rows = np.concatenate(all_rows)
-    return Scan(split, len(rows), rows, kept, sums.stats)
+    return Scan(split, len(rows), rows, kept, sums.stats, notes=Notes(tuple(notes)))
 
 
 def join_pieces(pieces: Sequence[Scan], is_spilled: bool) -> Scan:
@@ -140,7 +150,8 @@ def join_pieces(pieces: Sequence[Scan], is_spilled: bool) -> Scan:
     kept = {name: join_columns([piece.kept[name] for piece in pieces]) for name in pieces[0].kept}
     for one in stats.values():
         del one.pixel_values[DECODED_PER_FILE:]
-    return Scan(pieces[0].split, len(rows), rows, kept, stats)
+    notes = Notes(tuple(run for piece in pieces for run in piece.notes.runs))
+    return Scan(pieces[0].split, len(rows), rows, kept, stats, notes=notes)
 
 
 def merge_scans(scans: Iterable[Scan]) -> tuple[dict[FeatureId, FeatureStats], int]:
@@ -198,8 +209,9 @@ class _Sums:
         self.no_content = {KEY, *options.roles}
         self._options, self._mixes = options, mixes_numbers
 
-    def add(self, run: Run) -> None:
-        options, count = self._options, len(run.rows)
+    def add(self, run: Run) -> Columns:
+        """Take in a run, and return its columns as `--feature` shapes them."""
+        options, count, shaped = self._options, len(run.rows), {}
         check_feature_count(len(run.columns.keys() | self.stats.keys()), f"{run.place(0).file} has")
         for key, parts in sorted(run.columns.items()):
             name = key[0]
@@ -209,8 +221,8 @@ class _Sums:
             if options.skips(name):
                 self.no_content.add(name)
             else:
-                for part in parts:
-                    self.stats[key].add(part, run.place)
+                shaped[key] = [self.stats[key].add(part, run.place) for part in parts]
         for name, kept in self.kept.items():
             parts = [] if options.skips(name) else run.columns.get((name, False), [])
             kept.append(kept_column(parts, count))
+        return shaped

@@ -9,6 +9,7 @@ from tarfold.convert.scan.cores import Cores
 from tarfold.convert.scan.pieces import scan_split
 from tarfold.convert.scan.scanner import Scan, scan_file, schema_of
 from tarfold.convert.schema.infer import ScanOptions, Schema
+from tarfold.convert.schema.sizes import stored_size
 from tarfold.convert.schema.statistics import FeatureStats
 from tarfold.convert.schema.suggest import (
     Guess,
@@ -45,6 +46,9 @@ class Survey:
     id: str | None
     guesses: dict[str, Guess]
     lost: list[Loss]
+    #: Estimates of the bytes of all records, as they are and in shards.
+    unpacked_size: float
+    stored_size: float
 
 
 def survey(
@@ -98,6 +102,8 @@ def survey(
         id=suggest_id(schema.features, schema.stats),
         guesses=guesses,
         lost=list(chain.from_iterable(losses)),
+        unpacked_size=sum(one.size for one in schema.stats.values()) * total / sum(sizes),
+        stored_size=stored_size(schema) * total / sum(sizes),
     )
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from tarfold.convert.schema.meaning import Meaning, find_meaning
 from tarfold.convert.schema.statistics import FeatureStats
 from tarfold.convert.schema.suggest import suggest_id, suggest_label
-from tarfold.convert.sources.protocol import Reading
+from tarfold.convert.sources.protocol import Reading, Split
+from tarfold.convert.sources.restarts import RestartFinder
 from tarfold.shards.errors import DataError, command_flag, some
 from tarfold.shards.format.features import RESERVED, Feature, Storage, free_name, varies
 from tarfold.shards.format.manifest import Manifest
@@ -18,8 +19,8 @@ from tarfold.shards.records.record import FeatureId
 from tarfold.shards.records.specs import Spec
 
 # A member costs a 512-byte header and as much padding, so what is smaller shares the JSON member.
-_INLINE_NUMBERS = 16
-_INLINE_MEAN_BYTES = 256
+INLINE_NUMBERS = 16
+INLINE_MEAN_BYTES = 256
 _STEM_LENGTH = 40
 _INT32 = np.iinfo(np.int32)
 
@@ -43,6 +44,8 @@ class ScanOptions:
     is_from_python: bool = False
     #: As in `Reading`.
     datasets: Mapping[str, Manifest] = field(default_factory=dict)
+    #: The features that go in the index whatever their size, apart from the roles.
+    inline: tuple[str, ...] = ()
 
     @property
     def all_specs(self) -> dict[str, Spec]:
@@ -55,9 +58,12 @@ class ScanOptions:
         is_left_out = bool(self.only) and name not in self.only and name not in self.roles
         return is_left_out or self.spec(name) == Spec("skip")
 
-    def start_reading(self) -> Reading:
+    def start_reading(self, split: Split) -> Reading:
         """Start a pass over a split."""
-        return Reading(self.roles, self.datasets, [] if self.skip_corrupt else None)
+        reading = Reading(self.roles, self.datasets, [] if self.skip_corrupt else None)
+        if split.in_place and split.compression != "none":
+            reading.restarts = RestartFinder(split.size)
+        return replace(reading, kept=[name for name in self.keep if not self.skips(name)])
 
 
 @dataclass(frozen=True)
@@ -91,13 +97,14 @@ def infer_schema(
     options: ScanOptions,
     inline: Collection[str] = (),
     older: Sequence[Feature] = (),
+    unread: Collection[FeatureId] = (),
 ) -> Schema:
     """Decide each feature. Those named in `inline` go in the index whatever their size, and new
-    ones get no stem or key of the `older` ones."""
+    ones get no stem or key of the `older` ones. The `unread` have values that no scan has seen."""
     if not records:
         raise DataError(f"no records in {where}", fix="check that the files are whole")
     kept = {key: one for key, one in stats.items() if not options.skips(key[0])}
-    if not any(one.type for one in kept.values()):
+    if not any(one.type or key in unread for key, one in kept.items()):
         raise DataError(
             f"the {records:,} records in {where} have no feature with a value",
             fix="check that they are Examples, and that --feature does not skip them all",
@@ -121,7 +128,9 @@ def infer_schema(
         names |= {name, key}
         meaning = find_meaning(one, kept.values())
         warnings += meaning.warnings
-        feature = _feature(one, meaning, records, name in inline)
+        feature = _feature(one, meaning, records, name in inline or name in options.inline)
+        if is_list and (source_name, True) in unread:
+            feature = replace(feature, steps=feature.steps or (0, 0))
         features.append(replace(feature, name=name, key=key, stem=_stem(name, stems)))
         by_name[name] = one
     schema = Schema(tuple(features), by_name, records, tuple(warnings))
@@ -160,13 +169,13 @@ def _feature(stats: FeatureStats, meaning: Meaning, records: int, inline: bool) 
 
 def _storage(stats: FeatureStats, meaning: Meaning, inline: bool) -> Storage:
     if meaning.content == "number":
-        return "inline" if inline or stats.most_items <= _INLINE_NUMBERS else "packed"
+        return "inline" if inline or stats.most_items <= INLINE_NUMBERS else "packed"
     if meaning.content == "array":
         # A packed member's size must tell how many items it holds.
         return "members" if varies(meaning.shape) or (0, 0) in meaning.shape else "packed"
     if meaning.content in ("image", "audio") or stats.type == "member":
         return "members"
-    return "inline" if inline or stats.size <= _INLINE_MEAN_BYTES * stats.items else "members"
+    return "inline" if inline or stats.size <= INLINE_MEAN_BYTES * stats.items else "members"
 
 
 def _stem(name: str, taken: set[str]) -> str:

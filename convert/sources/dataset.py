@@ -1,23 +1,25 @@
 """A tarfold dataset's samples as records again, with their places in the first sources."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain
-from typing import Any
 
 import numpy as np
 
 from tarfold.convert.records.record import Parsed, dump
 from tarfold.convert.sources.protocol import Format, Reading, Split
 from tarfold.convert.sources.tars.reader import add_json_fields
-from tarfold.shards.arrays import cut_runs
-from tarfold.shards.format.features import Feature
-from tarfold.shards.format.index import feature_column, read_checked, read_index
+from tarfold.shards.format.index import ShardIndex, read_index
 from tarfold.shards.format.manifest import Manifest
-from tarfold.shards.format.tar import BLOCK, npy_array
-from tarfold.shards.records.record import ABSENT, TYPE_OF_DTYPE, Place, Record, Value
+from tarfold.shards.format.roots import with_roots
+from tarfold.shards.format.shard import Shard
+from tarfold.shards.format.tar import NPY_HEADER
+from tarfold.shards.format.walk import walk
+from tarfold.shards.records.record import Place
+from tarfold.shards.records.stored import members_in, stored_record
+from tarfold.shards.records.strings import Strings
 from tarfold.shards.storage.places import open_store
+
+PLACE_COLUMNS = ("source", "record", "record_offset", "record_hash")
 
 
 class Shards(Format):
@@ -27,64 +29,50 @@ class Shards(Format):
 
     def splits(self, root: str, manifest: Manifest) -> Iterator[Split]:
         """Yield a split for each of the dataset's shards."""
+        store = with_roots(open_store(root), manifest)
         for shard in manifest.shards:
-            path, size = os.path.join(root, shard.tar.path), shard.tar.size
-            yield Split(path, shard.tar.path, size, "none", self, dataset=root, shard=shard)
+            path, name, size = store.url(shard.data.path), shard.data.path, shard.data.size
+            size = size if self.command else shard.index.size  # as much as will be read
+            yield Split(path, name, size, "none", self, dataset=root, shard=shard)
 
     def read(self, split: Split, reading: Reading) -> Iterator[Parsed]:
-        store, manifest, shard = (
-            open_store(split.dataset),
-            reading.datasets[split.dataset],
-            split.shard,
-        )
+        manifest, shard = reading.datasets[split.dataset], split.shard
         assert shard is not None
-        index = read_index(
-            store, manifest, shard, ["source", "record", "record_offset", "record_hash"]
-        )
-        for run in cut_runs(np.diff(index.edge[index.first])):
-            bounds = index.first[[run.start, run.stop]]
-            start, reading.done = index.edge[bounds].tolist()
-            checked = (start, reading.done, *index.crc[bounds].tolist())
-            data = memoryview(read_checked(store, shard.tar, [checked])[0]).cast("B")
-            for at, row in enumerate(index.values[run].to_pylist(), run.start):
-                members: dict[int, list[memoryview]] = defaultdict(list)
-                for member in range(index.first[at], index.first[at + 1]):
-                    content = data[index.edge[member] + BLOCK - start :][: index.size[member]]
-                    members[int(index.feature[member])].append(content)
-                record: Record = {}
-                for number, feature in enumerate(manifest.features):
-                    if value := _value(feature, row.get(feature_column(feature)), members[number]):
-                        record[feature.source_name, feature.steps is not None] = value
+        store = with_roots(open_store(split.dataset), manifest)
+        index = read_index(store, manifest, shard, PLACE_COLUMNS)
+        folds = shard.row_folds().tolist()
+        for run, members in walk(store, shard, index):
+            reading.done = split.size * run.stop // shard.samples
+            samples = _by_sample(manifest, shard, index, run, members)
+            for row, own, fold in zip(
+                index.values[run].to_pylist(), samples, folds[run], strict=True
+            ):
+                record = stored_record(manifest.features, row, own)
                 source = manifest.sources[row["source"]].name
                 place = Place(source, row["record"], row["record_offset"])
                 add_json_fields(record, reading.roles, place)
                 origin = split.origin + row["source"]
-                yield Parsed(place, record, dump(record), origin, shard.fold, row["record_hash"])
+                yield Parsed(place, record, dump(record), origin, fold, row["record_hash"])
 
 
-def _value(feature: Feature, listed: Any, members: list[memoryview]) -> Value | None:
-    """Rebuild a feature's value from its members, and from what the index has `listed`."""
-    if not feature.present:
-        return ABSENT
-    if listed is None and not members:
-        return None
-    items: Any
-    steps = listed if feature.steps else None
-    if feature.storage == "inline":
-        parts = [listed] if feature.steps is None else listed
-        parts = [[part] for part in parts] if feature.single else parts
-        items = list(chain.from_iterable(parts))
-        steps = None if feature.steps is None else [len(part) for part in parts]
-    elif feature.stored_dtype:
-        items = [npy_array(member, feature.stored_dtype) for member in members]
-        if feature.storage == "packed":
-            items = items[0].reshape(-1, *feature.item_shape)
-    else:
-        items = [bytes(member) for member in members]
-    if feature.content == "number":
-        return Value(TYPE_OF_DTYPE[feature.dtype or ""], np.asarray(items, feature.dtype), steps)
-    if feature.content == "array":
-        return Value("array", [np.asarray(item) for item in items], steps)
-    kind = "member" if feature.source_type == "member" else "bytes"
-    items = [item.encode() if isinstance(item, str) else item for item in items]
-    return Value(None if feature.content == "nothing" else kind, items, steps)
+def _by_sample(
+    manifest: Manifest, shard: Shard, index: ShardIndex, run: slice, members: list[memoryview]
+) -> list[dict[str, list[memoryview]]]:
+    """Sort a run's members by their samples, and the names of their features."""
+    counts, features = np.diff(index.first[run.start : run.stop + 1]), manifest.features
+    samples: list[dict[str, list[memoryview]]] = [defaultdict(list) for _ in counts]
+    if shard.outside and shard.kind == "tfrecord":
+        stored = [one for one in features if one.storage != "inline"]
+        for feature, owners, found in members_in(Strings.of(members), stored, shard.outside.arrays):
+            for owner, data in zip(owners.tolist(), found.views(), strict=True):
+                samples[owner][feature.name].append(data)
+        return samples
+    own = slice(index.first[run.start], index.first[run.stop])
+    listed = np.c_[np.arange(len(counts)).repeat(counts), index.feature[own], index.size[own]]
+    for (owner, number, size), data in zip(listed.tolist(), members, strict=True):
+        if 0 <= number < len(features):
+            skip = NPY_HEADER if features[number].storage == "packed" else 0
+            samples[owner][features[number].name].append(
+                data[index.head + skip : index.head + size]
+            )
+    return samples

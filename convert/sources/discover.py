@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tarfold.convert.sources.dataset import Shards
+from tarfold.convert.sources.indexes import Indexes
 from tarfold.convert.sources.listing import Listing
 from tarfold.convert.sources.pcollection import Buckets
 from tarfold.convert.sources.protocol import Format, Split
@@ -20,7 +21,8 @@ from tarfold.shards.storage.store import Entry, UnreachableError
 from tarfold.shards.storage.waiting import request_pool
 
 #: Each command tries its formats in this order, and the first explains a file that is of none.
-FORMATS: tuple[Format, ...] = (TFRecords(), Tars(), Shards(), Buckets())
+#: `index` takes all that have a `kind`.
+FORMATS: tuple[Format, ...] = (TFRecords(), Tars(), Shards(), Indexes(), Buckets())
 
 # What commonly lies beside TFRecords. The name counts only where the bytes are no TFRecord's.
 _COMPANION = re.compile(
@@ -55,8 +57,10 @@ def find_sources(
     instead, so that the scan can save what is intact in it and record the rest as lost.
     """
     texts = as_paths(patterns)
-    formats = [format for format in FORMATS if format.command == command]
-    noun = formats[0].name
+    formats = [
+        one for one in FORMATS if (one.kind if command == "index" else one.command == command)
+    ]
+    noun = " or ".join(format.name for format in formats) if command == "index" else formats[0].name
     listing = Listing(exclude)
     entries = {entry.path: entry for text in texts for entry in listing.files(text)}
     skipped, candidates, seen = listing.skipped, [], set()
@@ -103,9 +107,10 @@ def _as_split(formats: Sequence[Format], keep_damaged: bool, entry: Entry) -> Sp
             raise
     if is_companion:
         return None
+    judge = next((one for one in formats if path.endswith(one.endings)), formats[0])
     with open_file(path, entry) as file:
-        compression = formats[0].judge_stranger(file, path, keep_damaged)
-    return Split(path, path, size, compression, formats[0], version) if compression else None
+        compression = judge.judge_stranger(file, path, keep_damaged)
+    return Split(path, path, size, compression, judge, version) if compression else None
 
 
 def as_paths(patterns: Path | Sequence[Path]) -> list[str]:

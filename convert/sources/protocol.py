@@ -10,9 +10,11 @@ from typing import Any, BinaryIO, NamedTuple, Protocol, cast, runtime_checkable
 from numpy.typing import NDArray
 
 from tarfold.convert.records.record import Parsed, Run
+from tarfold.convert.sources.restarts import RestartFinder
 from tarfold.shards.arrays import Ints, in_runs
 from tarfold.shards.errors import DataError
-from tarfold.shards.format.manifest import Loss, Manifest, Shard
+from tarfold.shards.format.manifest import Loss, Manifest
+from tarfold.shards.format.shard import FileKind, Shard
 from tarfold.shards.records.columns import Columns
 from tarfold.shards.records.record import Place
 from tarfold.shards.records.strings import Strings
@@ -48,6 +50,8 @@ class Split:
     shard: Shard | None = None
     #: Set once a reader has raised `ScatteredError`.
     is_scattered: bool = False
+    #: If its records are to stay where they are: its path as the new manifest has it.
+    in_place: str = ""
 
     @property
     def framed(self) -> "Framed | None":
@@ -94,6 +98,10 @@ class Reading:
     done: int = 0
     #: How many more records the caller takes, unless it takes all.
     wanted: int | None = None
+    #: The features whose values are needed, even from a source that could be left unread.
+    kept: Sequence[str] = ()
+    #: Takes the places where inflating can begin, if those are wanted.
+    restarts: RestartFinder | None = None
 
     @property
     def run_records(self) -> int:
@@ -109,6 +117,10 @@ class Format(Protocol):
     name: str
     #: The command or PTransform that takes it, such as "convert".
     command: str
+    #: What an index calls such a file, if it can point into one.
+    kind: FileKind | None = None
+    #: It explains the files of no format that have such names, even if it is not the first.
+    endings: tuple[str, ...] = ()
     #: The feature that serves as --id unless another is given.
     id_feature: str | None = None
 

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tarfold.convert.records.lists import as_lists, lengths, wrap
 from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError, feature_flag
+from tarfold.shards.lists import as_lists, lengths, wrap
 from tarfold.shards.tables.read import Table
 from tarfold.shards.tables.values import is_valid
 

@@ -7,19 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tarfold.convert.records.lists import (
-    MAX_KEPT_BYTES,
-    MAX_KEPT_ITEMS,
-    as_lists,
-    firsts,
-    lengths,
-)
+from tarfold.convert.records.lists import MAX_KEPT_BYTES, MAX_KEPT_ITEMS
 from tarfold.convert.schema.infer import ScanOptions
 from tarfold.convert.schema.statistics import FeatureStats
 from tarfold.convert.tables.cells import typed_columns
 from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError, UsageError
 from tarfold.shards.format import LabelKind
+from tarfold.shards.lists import as_lists, firsts, lengths
 from tarfold.shards.records.record import FeatureId
 from tarfold.shards.records.specs import Spec
 from tarfold.shards.tables.match import match_rows

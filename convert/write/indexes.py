@@ -1,6 +1,7 @@
 """Writing a shard's index, which finishes the shard."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import pyarrow as pa
 import xxhash
@@ -8,8 +9,16 @@ import xxhash
 from tarfold.convert.plan.shards import ShardPlan
 from tarfold.convert.write.output import Output, Receipt
 from tarfold.core.checksum import crc32c
-from tarfold.shards.format.index import feature_column, index_bytes, index_schema, index_values
-from tarfold.shards.format.manifest import File, Manifest
+from tarfold.shards.format.index import (
+    HELD,
+    feature_column,
+    index_bytes,
+    index_schema,
+    index_values,
+)
+from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.format.pages import pages_bytes, wants_pages
+from tarfold.shards.format.shard import File, PartedFile
 
 
 def index_rows(
@@ -30,6 +39,8 @@ def index_rows(
         "record_hash": rows["first_hash"],
         **members,
     }
+    if manifest.roots:
+        columns.setdefault(HELD, pa.nulls(len(rows), schema.field(HELD).type))
     for feature in manifest.features:
         if (name := feature_column(feature)) and feature.name in lists:
             columns[name] = index_values(feature, lists[feature.name])
@@ -38,18 +49,29 @@ def index_rows(
     return pa.Table.from_pydict(columns, schema)
 
 
-def finish_shard(plan: ShardPlan, data: File, table: pa.Table, output: Output) -> Receipt:
+def finish_shard(
+    plan: ShardPlan, manifest: Manifest, data: File, table: pa.Table, output: Output
+) -> Receipt:
     """Write the index of the samples in `data`, and keep the receipt."""
-    index = index_bytes(table.combine_chunks())
-    with output.create(plan.index_path) as file:
-        file.write(index)
-    receipt = Receipt(
-        fold=plan.fold,
-        samples=len(table),
-        class_counts=plan.class_counts,
-        tar=data,
-        index=File(plan.index_path, len(index), crc32c(index), xxhash.xxh3_128_hexdigest(index)),
-        barred=plan.barred,
-    )
+    table = table.combine_chunks()
+    index = write_file(output, plan.index_path, index_bytes(table))
+    receipt = Receipt(plan.fold, len(table), plan.class_counts, data, index, plan.barred)
+    receipt = replace(receipt, outside=plan.outside)
+    if manifest.version > 1 and wants_pages(len(table), index.size, receipt.end):
+        parts = pages_bytes(table, manifest, receipt.kind)
+        receipt = replace(receipt, pages=write_parted(output, plan.beside_index("pages"), *parts))
     output.keep_receipt(receipt)
     return receipt
+
+
+def write_file(output: Output, path: str, data: bytes) -> File:
+    """Write a file of the dataset, and return its entry for the manifest."""
+    with output.create(path) as file:
+        file.write(data)
+    return File(path, len(data), crc32c(data), xxhash.xxh3_128_hexdigest(data))
+
+
+def write_parted(output: Output, path: str, head: bytes, rest: bytes) -> PartedFile:
+    """Do the same for a file that is read in parts."""
+    entry = write_file(output, path, head + rest)
+    return PartedFile(**vars(entry), head=len(head), head_crc32c=crc32c(head))

@@ -19,7 +19,8 @@ from tarfold.convert.sources.listing import WORK_FOLDER
 from tarfold.convert.write.live import LiveManifest, StaleError, short_hash
 from tarfold.shards.errors import DataError, os_errors
 from tarfold.shards.format import MANIFEST
-from tarfold.shards.format.manifest import DATASET_PATH, Manifest, Shard
+from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.format.shard import DATASET_PATH, Shard
 from tarfold.shards.storage.local import temporary_in
 from tarfold.shards.storage.places import Folder, is_remote, open_store, resolved
 from tarfold.shards.storage.store import MissingFileError
@@ -100,21 +101,21 @@ class Output:
 
     def start(self, plan: Plan) -> list[ShardPlan]:
         """Delete what another plan left, and return the shards with any receipts that they have."""
-        wanted = {path for shard in plan.shards for path in (shard.tar_path, shard.index_path)}
+        wanted = {path for shard in plan.shards for path in shard.paths}
         self.store.delete(self.unlisted_paths() - wanted)
         self.expect(wanted)
         names, checkpoints = set(self._names(_RECEIPT)), Checkpoints(self.work)
-        kept = [name for shard in plan.shards if (name := _receipt(shard.tar_path)) in names]
+        kept = [name for shard in plan.shards if (name := _receipt(shard.index_path)) in names]
         whole = self._whole(filter(None, self.store.map(checkpoints.find, kept, repeat(Receipt))))
-        return [replace(shard, receipt=whole.get(shard.tar_path)) for shard in plan.shards]
+        return [replace(shard, receipt=whole.get(shard.index_path)) for shard in plan.shards]
 
     def keep_receipt(self, receipt: Receipt) -> None:
-        Checkpoints(self.work).save(_receipt(receipt.tar.path), receipt)
+        Checkpoints(self.work).save(_receipt(receipt.index.path), receipt)
 
     def commit(
         self, draft: Manifest, planned: Mapping[str, int], receipts: Iterable[Receipt], command: str
     ) -> None:
-        """Write the manifest, if each planned tar is there and has its number of samples."""
+        """Write the manifest, if each planned shard is there and has its number of samples."""
         written = self._whole(receipts)
         for path, samples in planned.items():
             if (count := written[path].samples if path in written else 0) != samples:
@@ -178,16 +179,16 @@ class Output:
         return [name for name in names if name.startswith(start) and not name.endswith(".tmp")]
 
     def _whole(self, receipts: Iterable[Receipt]) -> dict[str, Receipt]:
-        """Keep the receipts whose files are there at their full sizes, by their tars' paths."""
+        """Keep the receipts whose files are there at their full sizes, by their indexes' paths."""
 
         def checked(receipt: Receipt) -> Receipt | None:
             with suppress(MissingFileError):
-                if all(store.entry(f.path).size == f.size for f in (receipt.tar, receipt.index)):
+                if all(store.entry(f.path).size == f.size for f in receipt.own_files):
                     return receipt
             return None
 
         store = self.store
-        return {one.tar.path: one for one in store.map(checked, receipts) if one}
+        return {one.index.path: one for one in store.map(checked, receipts) if one}
 
 
 def scratch_name(root: str) -> str:
@@ -195,5 +196,5 @@ def scratch_name(root: str) -> str:
     return f"{WORK_FOLDER}-{short_hash(os.fsencode(f'{os.getuid()} {resolved(root)}'))}"
 
 
-def _receipt(tar_path: str) -> str:
-    return f"{_RECEIPT}{os.path.basename(tar_path).removesuffix('.tar')}"
+def _receipt(index_path: str) -> str:
+    return f"{_RECEIPT}{os.path.basename(index_path).removesuffix('.parquet')}"

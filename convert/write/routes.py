@@ -116,7 +116,7 @@ def _at_offsets(route: Route) -> Iterator[bytes]:
 
 def _in_turn(route: Route, options: ScanOptions) -> Iterator[bytes]:
     split, wanted = route.split, set(route.stops["data"].tolist())
-    reading = replace(options.start_reading(), lost=[])
+    reading = replace(options.start_reading(split), lost=[])
     if format := split.framed:
         for frames in format.frames(split, reading):
             is_wanted = [start in wanted for start in (frames.offsets + format.header).tolist()]

@@ -19,7 +19,7 @@ from tarfold.shards.format.index import (
     feature_column,
     member_columns,
 )
-from tarfold.shards.format.manifest import File
+from tarfold.shards.format.shard import File
 from tarfold.shards.records.columns import from_arrow
 from tarfold.shards.records.samples import Member, members_of
 from tarfold.shards.records.values import interpret
@@ -62,7 +62,7 @@ def write_shard(
             advance(len(samples))
         file.write(stream.end())
     data_file = File(plan.tar_path, stream.size, stream.crc, stream.hasher.hexdigest())
-    return finish_shard(plan, data_file, pa.concat_tables(batches), output)
+    return finish_shard(plan, manifest, data_file, pa.concat_tables(batches), output)
 
 
 class _TarStream:

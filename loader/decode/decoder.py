@@ -104,7 +104,7 @@ class Decoder:
         else:
             items = self._member_items(feature, run)
             counts = counts_of(run.raw.stored[feature.name], run.start, run.stop)
-        steps = _listed(feature, run) if feature.steps else [None] * len(run)
+        steps = index_column(feature, run) if feature.steps else [None] * len(run)
         bounds, present = pairwise(edges_of(counts).tolist()), is_present(feature, run).tolist()
         return [
             feature.nest(items[begin:end], own_steps) if there else None
@@ -201,7 +201,7 @@ def _packed_items(feature: Feature, run: SampleRun) -> NDArray[Any]:
     return items
 
 
-def _listed(feature: Feature, run: SampleRun) -> list[Any]:
+def index_column(feature: Feature, run: SampleRun) -> list[Any]:
     """Return the feature's column of the index, as Python's values."""
     name = feature_column(feature) or ""
     if name in run.raw.others:
@@ -215,7 +215,7 @@ def _listed(feature: Feature, run: SampleRun) -> list[Any]:
 
 
 def _inline_values(feature: Feature, run: SampleRun) -> list[Any]:
-    values = _listed(feature, run)
+    values = index_column(feature, run)
     if feature.content != "number" or feature.single:
         return values
     if feature.steps is None:

@@ -12,22 +12,25 @@ from tarfold.loader.fetch.members import MEMBER
 from tarfold.loader.fetch.ragged import Column, Ragged, make_column
 from tarfold.shards.arrays import edges_of
 from tarfold.shards.format.features import Feature, varies
-from tarfold.shards.format.index import ShardIndex, read_index
-from tarfold.shards.format.manifest import Manifest, Shard
-from tarfold.shards.format.tar import BLOCK, NPY_HEADER
-from tarfold.shards.storage.store import Store, damaged
+from tarfold.shards.format.index import RECORD_MEMBER, ShardIndex
+from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.format.tar import NPY_HEADER
+from tarfold.shards.storage.store import damaged
 
 #: Stands for every member of a sample, whatever its feature, with its tar header.
 ALL_MEMBERS = None
+#: And this for a sample's TFRecord, from which its features' members are still to be parsed.
+RECORDS = RECORD_MEMBER
+MembersKey = str | int | None
 
 
 @dataclass(frozen=True)
 class Lookup:
-    """The columns of `RawSamples`, for all samples of one shard."""
+    """The columns of `RawSamples`, for all samples of one shard or of some pages."""
 
     numbers: dict[str, Column]
     others: pa.Table
-    stored: dict[str | None, Column]
+    stored: dict[MembersKey, Column]
 
     @cached_property
     def nbytes(self) -> int:
@@ -38,22 +41,23 @@ class Lookup:
         return int(self.others.nbytes + sum(one.items.nbytes for one in columns) + sum(offsets))
 
 
-def read_lookup(store: Store, manifest: Manifest, shard: Shard, by_feature: bool) -> Lookup:
-    """Read a shard's index. Its members are listed by their features, or else all together."""
-    index = read_index(store, manifest, shard)
+def make_lookup(index: ShardIndex, manifest: Manifest, by_feature: bool, url: str) -> Lookup:
+    """Lay an index out. Its members are listed by their features, or else all together."""
     numeric = [field.name for field in index.values.schema if _is_numeric(field)]
     numbers = {name: _numbers(index.values[name].combine_chunks()) for name in numeric}
-    stored: dict[str | None, Column] = {}
+    stored: dict[MembersKey, Column] = {}
     if not by_feature:
         stored[ALL_MEMBERS] = _members(index, np.ones(len(index.size), bool), 0)
+    elif manifest.roots:
+        stored[RECORDS] = _members(index, index.feature == RECORD_MEMBER, 0)
     for number, feature in enumerate(manifest.features):
         if by_feature and feature.storage != "inline":
             # A packed array's type and shape come from the schema, so its header is passed over.
-            skip = BLOCK + (NPY_HEADER if feature.storage == "packed" else 0)
+            skip = index.head + (NPY_HEADER if feature.storage == "packed" else 0)
             stored[feature.name] = members = _members(index, index.feature == number, skip)
             if feature.storage == "packed" and not _fits(feature, members):
                 reason = f"its sizes do not fit the feature {feature.name!r}"
-                raise damaged(store.url(shard.index.path), reason)
+                raise damaged(url, reason)
     return Lookup(numbers, index.values.drop_columns(numeric), stored)
 
 
@@ -76,15 +80,12 @@ def _numbers(column: pa.Array) -> Column:
 
 
 def _members(index: ShardIndex, is_wanted: Any, skip: int) -> Column:
-    """List the wanted members by sample. Their bytes begin `skip` after their tar headers do."""
+    """List the wanted members by sample. Their bytes begin `skip` after their checks do."""
     chosen = np.flatnonzero(is_wanted)
     table = np.zeros(len(chosen), MEMBER)
-    table["start"] = index.edge[chosen]
-    table["length"] = index.edge[chosen + 1] - index.edge[chosen]
-    table["skip"] = skip
-    table["size"] = index.size[chosen].astype(np.int64) + BLOCK - skip
-    table["crc_before"] = index.crc[chosen]
-    table["crc_after"] = index.crc[chosen + 1]
+    table["skip"], table["size"] = skip, index.size[chosen] + (index.head - skip)
+    for name in ("start", "length", "crc_before", "crc_after"):
+        table[name] = getattr(index, name)[chosen]
     counts = np.diff(edges_of(is_wanted)[index.first])
     return make_column(table, counts, counts > 0)
 

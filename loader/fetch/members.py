@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +11,9 @@ from tarfold import core
 from tarfold.core.checksum import crc32c
 from tarfold.loader.prefetch.threads import CoreThreads
 from tarfold.shards.arrays import Ints, edges_of
-from tarfold.shards.format.index import read_checked
-from tarfold.shards.format.manifest import File
+from tarfold.shards.format.checked import read_checked
+from tarfold.shards.format.shard import File
+from tarfold.shards.records.strings import Strings
 from tarfold.shards.storage.store import Store
 
 #: The CRC covers `length` bytes of a file from `start`, and of those `size` after `skip` are
@@ -43,7 +43,16 @@ class Sources(NamedTuple):
     shards: list[int]
     store: Store
     #: Of all shards.
-    tars: Sequence[File]
+    files: Sequence[File]
+
+    @classmethod
+    def of(cls, store: Store, files: Sequence[File], shards: list[int]) -> "Sources":
+        """Make each of these shards' files a source."""
+        places = []
+        for file in map(files.__getitem__, shards):
+            path = store.local_path(file.path) if core.is_native else None
+            places.append((path, file.size) if path else NOWHERE)
+        return cls(places, shards, store, files)
 
 
 @dataclass(frozen=True)
@@ -109,11 +118,16 @@ class Members:
         """Return each member's bytes."""
         if not core.is_native:
             return [self._read(*member) for member in self.table.tolist()]
+        found = self.joined()
+        found.data.flags.writeable = False
+        return found.views()
+
+    def joined(self, workers: CoreThreads = None) -> Strings:
+        """Copy the members' bytes end to end."""
         edges = edges_of(self.table["size"])
         out = np.empty(edges[-1], np.uint8)
-        self.gather(out, edges)
-        view = out.data.toreadonly()
-        return [view[start:stop] for start, stop in pairwise(edges.tolist())]
+        self.gather(out, edges, workers=workers)
+        return Strings(out, edges[:-1], np.diff(edges))
 
     def _read(
         self, start: int, source: int, length: int, skip: int, size: int, before: int, after: int
@@ -127,6 +141,6 @@ class Members:
             data = place[start - offset : start - offset + length]
             if crc32c(data, before) == after:
                 return data[skip : skip + size]
-        tar = self.sources.tars[self.sources.shards[source]]
-        (whole,) = read_checked(self.sources.store, tar, [(start, start + length, before, after)])
+        file = self.sources.files[self.sources.shards[source]]
+        (whole,) = read_checked(self.sources.store, file, [(start, start + length, before, after)])
         return memoryview(whole).cast("B")[skip : skip + size]

@@ -85,3 +85,11 @@ def take_rows(tables: list[NDArray[Any]], which: Ints, rows: Ints) -> NDArray[An
         chosen = np.flatnonzero(which == number)
         out[chosen] = table[rows[chosen]]
     return out
+
+
+def some_rows(column: Column, start: int, stop: int) -> Column:
+    """Return a view of these rows."""
+    if isinstance(column, Even):
+        return Even(column.between(start, stop), column.width)
+    first = column.first[start : stop + 1]
+    return Ragged(column.between(start, stop), first - first[0], column.present[start:stop])

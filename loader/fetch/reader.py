@@ -4,32 +4,29 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, groupby
-from operator import itemgetter
 from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tarfold import core
-from tarfold.loader.fetch.lookup import ALL_MEMBERS, Lookup, read_lookup
-from tarfold.loader.fetch.members import MEMBER, NOWHERE, Location, Members, Sources
+from tarfold.loader.fetch.indexes import Indexes, Located
+from tarfold.loader.fetch.lookup import ALL_MEMBERS, RECORDS, MembersKey
+from tarfold.loader.fetch.members import MEMBER, Members, Sources
+from tarfold.loader.fetch.near import bring_near
 from tarfold.loader.fetch.ragged import Column, Even, counts_of, take
 from tarfold.loader.prefetch.threads import INLINE
-from tarfold.shards.arrays import Ints, ceil_div
+from tarfold.shards.arrays import Ints, edges_of
 from tarfold.shards.format.concat import Joined
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.index import feature_column
-from tarfold.shards.machine import available_memory
+from tarfold.shards.format.restarts import SPACING, UnpackingStore
 from tarfold.shards.storage.store import Store
 
 #: Reading over a gap this small is cheaper than another request.
 _GAP_BYTES = 32_000
-#: Longer runs are split, so that they are read side by side.
-_RANGE_BYTES = 8 * 2**20
-#: Of the free memory. A host may have eight ranks, each with a few datasets.
-_INDEX_SHARE = 1 / 32
+#: In place, other folds' samples lie between those of a view. One of them is read over too.
+_GAP_SAMPLES = 1.5
 
 
 @dataclass(frozen=True)
@@ -42,11 +39,11 @@ class RawSamples:
     numbers: dict[str, Column]
     #: Its other columns: text, bytes and feature lists.
     others: dict[str, pa.Array]
-    #: Columns of `MEMBER`, by feature name or under ALL_MEMBERS.
-    stored: dict[str | None, Column]
+    #: Columns of `MEMBER`: by feature name, or under ALL_MEMBERS or RECORDS.
+    stored: dict[MembersKey, Column]
     sources: Sources
 
-    def members(self, name: str | None, start: int, stop: int) -> Members:
+    def members(self, name: MembersKey, start: int, stop: int) -> Members:
         """Return a feature's members in these samples, one sample after the other."""
         return Members(self.sources, self.stored[name].between(start, stop))
 
@@ -69,10 +66,9 @@ class Reader:
         self.manifest = manifest = source.manifest
         #: The row at which each shard begins, and then the dataset's length.
         self.edges = np.cumsum([0, *(shard.samples for shard in manifest.shards)])
-        self._tars = [shard.tar for shard in manifest.shards]
-        #: By the shard, and by whether they list its members by feature.
-        self._indexes: dict[tuple[int, bool], Lookup] = {}
-        self._index_budget = available_memory() * _INDEX_SHARE
+        self._files = [shard.data for shard in manifest.shards]
+        self._unpacked = UnpackingStore(self.store, manifest.shards)
+        self._indexes = Indexes(self.store, manifest)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reader, (self.source,)
@@ -84,8 +80,8 @@ class Reader:
     def shard_of(self, rows: Any) -> Any:
         return self.edges[1:].searchsorted(rows, "right")
 
-    def tar_url(self, row: int) -> str:
-        return self.store.url(self._tars[self.shard_of(row)].path)
+    def data_url(self, row: int) -> str:
+        return self.store.url(self._files[self.shard_of(row)].path)
 
     def fetch(
         self,
@@ -96,127 +92,85 @@ class Reader:
     ) -> RawSamples:
         """Fetch these rows' features. With `features=None`, fetch their members as they are.
 
-        Images that are among the `decoded` ones of their feature are not fetched.
+        Images that are among the `decoded` ones of their feature are not fetched. Samples that
+        lie in TFRecords must go through `parsed` before they are decoded.
         """
         shard = self.shard_of(rows)
         shards = np.bincount(shard).nonzero()[0]
         which, local = shards.searchsorted(shard), rows - self.edges[shard]
-        lookups = self._load_indexes(shards.tolist(), features is not None, pool)
+        found = self._indexes.find(shards, which, local, features is not None, pool)
+        lookups = found.lookups
 
         names = ["label", *filter(None, map(feature_column, features or ()))]
         numbers = {
-            name: take([lookup.numbers[name] for lookup in lookups], which, local)
+            name: take([lookup.numbers[name] for lookup in lookups], found.which, found.at)
             for name in names
             if name in lookups[0].numbers
         }
-        others = _take_others(
-            lookups, [name for name in names if name not in numbers], which, local
-        )
-        wanted: list[str | None] = [ALL_MEMBERS]
-        if features is not None:
-            wanted = [feature.name for feature in features if feature.storage != "inline"]
-        stored = {name: _take_members(lookups, name, which, local) for name in wanted}
+        others = _take_others(found, [name for name in names if name not in numbers])
+        stored = {key: _take_members(found, key, which) for key in self._keys(shards, features)}
         sources = self._bring_near(shards.tolist(), stored, decoded or {}, pool)
         return RawSamples(rows, numbers, others, stored, sources)
 
-    def _load_indexes(self, shards: list[int], by_feature: bool, pool: Executor) -> list[Lookup]:
-        """Return the shards' indexes, from a cache that forgets the oldest.
-
-        No lock guards the cache, since a fork could copy one while it is held. At worst two threads
-        load the same index.
-        """
-        cached = {key: self._indexes.get(key) for key in ((one, by_feature) for one in shards)}
-        absent = [key for key, entry in cached.items() if entry is None]
-        loaded = dict(zip(absent, pool.map(self._read_index, absent), strict=True))
-        if loaded:
-            self._indexes.update(loaded)
-            entries = self._indexes.copy()
-            excess = sum(lookup.nbytes for lookup in entries.values()) - self._index_budget
-            for key, lookup in entries.items():
-                if excess > 0 and key not in cached:
-                    self._indexes.pop(key, None)
-                    excess -= lookup.nbytes
-        return [lookup or loaded[key] for key, lookup in cached.items()]
-
-    def _read_index(self, key: tuple[int, bool]) -> Lookup:
-        shard, by_feature = key
-        return read_lookup(self.store, self.manifest, self.manifest.shards[shard], by_feature)
+    def _keys(self, shards: Ints, features: Sequence[Feature] | None) -> list[MembersKey]:
+        """Choose which members of these shards to fetch."""
+        if features is None:
+            return [ALL_MEMBERS]
+        names: list[MembersKey] = [one.name for one in features if one.storage != "inline"]
+        kinds = {self.manifest.shards[one].kind for one in shards} if self.manifest.roots else ()
+        if not names or "tfrecord" not in kinds:
+            return names
+        return [RECORDS, *names] if len(kinds) > 1 else [RECORDS]
 
     def _bring_near(
         self,
         shards: list[int],
-        stored: Mapping[str | None, Column],
+        stored: Mapping[MembersKey, Column],
         decoded: Mapping[str, KeptImages],
         pool: Executor,
     ) -> Sources:
-        """Get the members into the system's page cache, or into memory.
-
-        The core reads local files itself, as it checks them. All else is read here in runs, and
-        each member's `source` then names its run.
-        """
-        store = self.store
+        store: Store = self._unpacked
         if decoded and stored.keys() == decoded.keys():
             store = next(iter(decoded.values())).source_of_files
-        sources = Sources(
-            [self._place(store, shard) for shard in shards], shards, store, self._tars
-        )
-        needed: dict[str | None, Any] = dict.fromkeys(stored, slice(None))
+        sources = Sources.of(store, self._files, shards)
+        needed: dict[MembersKey, Any] = dict.fromkeys(stored, slice(None))
         for feature, kept in decoded.items():
             if feature in stored:
                 needed[feature] = kept.lacks(Members(sources, stored[feature].items))
         tables = [stored[name].items[chosen] for name, chosen in needed.items()]
-        members = Members(sources, _joined(tables))
-        if NOWHERE not in sources.places:
-            core.native.read_ahead(sources.places, members.table, _GAP_BYTES, _RANGE_BYTES)
-            return sources
-        runs, run_of = members.find_runs(_GAP_BYTES, _RANGE_BYTES)
-        runs = [(shards[source], start, stop) for source, start, stop in runs]
-        run_of += len(shards)
-        for (name, chosen), table in zip(needed.items(), tables, strict=True):
-            stored[name].items["source"][chosen] = run_of[: len(table)]
-            run_of = run_of[len(table) :]
-        return sources._replace(
-            places=[*sources.places, *self._read_all(store, runs, pool)],
-            shards=[*shards, *(shard for shard, _, _ in runs)],
-        )
+        joined = _joined(tables)
+        near = bring_near(sources, joined, self._gap(shards, tables), pool)
+        if near is not sources:
+            parts = np.split(joined["source"], edges_of(np.array(list(map(len, tables))))[1:-1])
+            for (name, chosen), part in zip(needed.items(), parts, strict=False):
+                stored[name].items["source"][chosen] = part
+        return near
 
-    def _place(self, store: Store, shard: int) -> Location:
-        tar = self._tars[shard]
-        path = store.local_path(tar.path) if core.is_native else None
-        return (path, tar.size) if path else NOWHERE
-
-    def _read_all(
-        self, store: Store, runs: list[tuple[int, int, int]], pool: Executor
-    ) -> list[Location]:
-        def read(share: list[tuple[int, int, int]]) -> list[Location]:
-            places = []
-            for shard, group in groupby(share, itemgetter(0)):
-                tar, ranges = self._tars[shard], [run[1:] for run in group]
-                parts = zip(store.read_ranges(tar.path, ranges, tar.size), ranges, strict=True)
-                places += [(memoryview(part).cast("B"), start) for part, (start, _) in parts]
-            return places
-
-        # A task per run would spend more time handing the GIL over than reading short ones.
-        size = max(ceil_div(len(runs), store.concurrency), 1)
-        shares = (runs[at : at + size] for at in range(0, len(runs), size))
-        return list(chain.from_iterable(pool.map(read, shares)))
+    def _gap(self, shards: list[int], tables: list[NDArray[np.void]]) -> int:
+        """Choose the most bytes that are read over to make two reads one."""
+        if not self.manifest.roots:
+            return _GAP_BYTES
+        sample = sum(table["length"].mean() for table in tables if len(table))
+        entries = (self.manifest.shards[shard] for shard in shards)
+        # Starting anew would inflate half of the way between two restart points, on average.
+        restarts = (SPACING / 2 * one.end / one.data.size for one in entries if one.restarts)
+        return int(max(_GAP_BYTES, _GAP_SAMPLES * sample, *restarts))
 
 
-def _take_members(lookups: list[Lookup], name: str | None, which: Ints, local: Ints) -> Column:
-    """Take the rows' members, each with the position of its shard among `lookups` as its source."""
-    column = take([lookup.stored[name] for lookup in lookups], which, local)
+def _take_members(found: Located, key: MembersKey, sources: Ints) -> Column:
+    """Take the rows' members, each with its row's source."""
+    column = take([lookup.stored[key] for lookup in found.lookups], found.which, found.at)
     if isinstance(column, Even) and column.width == 1:
-        column.items["source"] = which
+        column.items["source"] = sources
     else:
-        column.items["source"] = which.repeat(counts_of(column, 0, len(which)))
+        column.items["source"] = sources.repeat(counts_of(column, 0, len(sources)))
     return column
 
 
-def _take_others(
-    lookups: list[Lookup], names: list[str], which: Ints, local: Ints
-) -> dict[str, pa.Array]:
+def _take_others(found: Located, names: list[str]) -> dict[str, pa.Array]:
     if not names:
         return {}
+    lookups, which, local = found
     order = which.argsort(kind="stable")
     parts = np.split(local[order], np.bincount(which).cumsum()[:-1])
     tables = [one.others.select(names).take(part) for one, part in zip(lookups, parts, strict=True)]

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tarfold.loader.fetch.reader import Reader
@@ -14,7 +13,8 @@ from tarfold.shards.arguments import texts
 from tarfold.shards.arrays import Ints, spans
 from tarfold.shards.errors import UsageError
 from tarfold.shards.format.features import FOLD, INDEX, LABEL, SOURCE, Feature
-from tarfold.shards.format.index import feature_column, index_schema, read_index_table
+from tarfold.shards.format.index import HELD, feature_column, index_schema, read_index_table
+from tarfold.shards.lists import holds
 
 
 def read_table(reader: Reader, view: View, columns: Sequence[str] | None) -> pa.Table:
@@ -41,7 +41,7 @@ def read_table(reader: Reader, view: View, columns: Sequence[str] | None) -> pa.
         if name == INDEX:
             return pa.array(spans(view.starts, view.counts))
         if name == FOLD:
-            return pa.array(by_shard(view, [shard.fold for shard in manifest.shards]))
+            return pa.array(row_folds(reader, view))
         if name == SOURCE:
             files = pa.array([source.name for source in manifest.sources], pa.large_string())
             return files.take(_sources(reader, view, table))
@@ -60,9 +60,7 @@ def read_columns(reader: Reader, view: View, names: Sequence[str]) -> pa.Table:
     read = partial(read_index_table, reader.store, manifest, columns=names)
     tables = reader.store.map(read, [manifest.shards[number] for number in shards])
     table = pa.concat_tables([index_schema(manifest).empty_table().select(names), *tables])
-    sizes = np.diff(reader.edges)[shards]
-    bases = np.cumsum(sizes) - sizes - reader.edges[shards]
-    picks = spans(view.starts + bases[np.searchsorted(shards, view.shards)], view.counts)
+    picks = _picks(reader, view)
     return table if np.array_equal(picks, np.arange(len(table))) else _take(table, picks)
 
 
@@ -72,11 +70,23 @@ def read_presence(reader: Reader, view: View, feature: Feature) -> NDArray[np.bo
         return np.full(len(view), bool(feature.present))
     if name := feature_column(feature):
         return np.asarray(read_columns(reader, view, [name])[name].is_valid())
-    members = read_columns(reader, view, ["member_feature"])["member_feature"]
-    is_its = pc.equal(pc.list_flatten(members), reader.manifest.features.index(feature))
-    present = np.zeros(len(view), bool)
-    present[pc.list_parent_indices(members).filter(is_its).to_numpy()] = True
-    return present
+    names = ["member_feature", *([HELD] if reader.manifest.roots else [])]
+    table, number = read_columns(reader, view, names), reader.manifest.features.index(feature)
+    return np.asarray(np.any([holds(table[name], number) for name in names], axis=0))
+
+
+def row_folds(reader: Reader, view: View) -> Ints:
+    """Return the fold of each of a view's samples."""
+    folds = [reader.manifest.shards[number].row_folds() for number in np.unique(view.shards)]
+    return np.concatenate([np.empty(0, np.int64), *folds])[_picks(reader, view)]
+
+
+def _picks(reader: Reader, view: View) -> Ints:
+    """Return where the view's samples are among all rows of the shards that it touches."""
+    shards = np.unique(view.shards)
+    sizes = np.diff(reader.edges)[shards]
+    bases = np.cumsum(sizes) - sizes - reader.edges[shards]
+    return spans(view.starts + bases[np.searchsorted(shards, view.shards)], view.counts)
 
 
 def _take(table: pa.Table, picks: Ints) -> pa.Table:

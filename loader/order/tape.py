@@ -18,7 +18,7 @@ from tarfold.shards.hashing import derive, permute, scramble
 
 Shuffle = bool | Literal["full"]
 
-_COLUMN_BYTES = 2_000_000
+COLUMN_BYTES = 2_000_000
 _BLOCK_BYTES = 8_000_000
 _SHIFT, _BLOCKS, _ROTATION, _COLUMNS, _RUNS, _FULL, _DRAWS = range(7)
 
@@ -35,7 +35,7 @@ class Tape:
 
     @property
     def window_steps(self) -> int:
-        return min(max(_COLUMN_BYTES // self.sample_bytes, 4), 64)
+        return min(max(COLUMN_BYTES // self.sample_bytes, 4), 64)
 
     @property
     def block(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class View:
     def counts(self) -> Ints:
         return np.diff(self.edges)
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return xxhash.xxh3_64_hexdigest(np.append(self.starts, self.edges).astype("<i8").tobytes())
 
@@ -47,6 +48,14 @@ class View:
     def only(self, shards: Collection[int]) -> "View":
         keep = np.isin(self.shards, list(shards))
         return View.of(self.shards[keep], self.starts[keep], self.counts[keep])
+
+    def within(self, starts: Ints, stops: Ints) -> "View":
+        """Return the part of the view that lies in these sorted runs of rows."""
+        ends = self.starts + self.counts
+        low, high = stops.searchsorted(self.starts, "right"), starts.searchsorted(ends)
+        own, other = np.arange(len(low)).repeat(high - low), spans(low, high - low)
+        begins = np.maximum(self.starts[own], starts[other])
+        return View.of(self.shards[own], begins, np.minimum(ends[own], stops[other]) - begins)
 
     def without(self, rows: Ints) -> "View":
         """Return the view less these sorted rows. Each splits the run that holds it."""

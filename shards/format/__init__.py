@@ -4,7 +4,7 @@ from typing import Literal
 
 MANIFEST = "manifest.json"
 FORMAT = "tarfold"
-VERSION = 1
+VERSION = 2
 MAX_FOLDS = 1000
 MAX_FEATURES = 20_000
 #: The fold of shards, and the label of samples, that have no label.

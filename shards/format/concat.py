@@ -7,7 +7,7 @@ from itertools import accumulate, zip_longest
 
 from tarfold.shards.errors import DataError, UsageError
 from tarfold.shards.format.features import Feature
-from tarfold.shards.format.manifest import Manifest, Shard
+from tarfold.shards.format.manifest import Manifest
 from tarfold.shards.storage.store import Buffers, Ranges, Store
 
 _RESHARD = "`tarfold reshard` with all of them as sources, which makes them one dataset"
@@ -19,6 +19,7 @@ class JoinedStore(Store):
     def __init__(self, stores: Sequence[Store]) -> None:
         self._stores = stores
         self.concurrency = max(store.concurrency for store in stores)
+        self.is_remote = any(store.is_remote for store in stores)
 
     def url(self, path: str) -> str:
         if not path:
@@ -82,7 +83,7 @@ def join(stores: Sequence[Store], manifests: Sequence[Manifest]) -> Joined:
     seen: dict[str, int] = {}
     for number, manifest in enumerate(manifests):
         for shard in manifest.shards:
-            if (first := seen.setdefault(shard.tar.xxh128, number)) != number:
+            if (first := seen.setdefault(shard.data.xxh128, number)) != number:
                 raise UsageError(f"{urls[first]} and {urls[number]} hold the same samples")
     if missing := list(missing_parts(dict(zip(urls, manifests, strict=True)))):
         raise DataError(missing[0], fix="list the URLs of all parts")
@@ -99,12 +100,8 @@ def join(stores: Sequence[Store], manifests: Sequence[Manifest]) -> Joined:
 
 
 def _whole(numbers: list[int], manifests: Sequence[Manifest]) -> Manifest:
-    def moved(shard: Shard, number: int) -> Shard:
-        tar, index = (replace(f, path=f"{number}/{f.path}") for f in (shard.tar, shard.index))
-        return replace(shard, tar=tar, index=index)
-
     numbers = sorted(numbers, key=lambda n: part.number if (part := manifests[n].part) else 0)
-    turns = zip_longest(*([moved(shard, n) for shard in manifests[n].shards] for n in numbers))
+    turns = zip_longest(*([shard.below(str(n)) for shard in manifests[n].shards] for n in numbers))
     shards = tuple(shard for turn in turns for shard in turn if shard)
     return replace(manifests[numbers[0]], shards=shards, part=None)
 
@@ -123,7 +120,9 @@ def _merged(first: Manifest, second: Manifest, what: str) -> Manifest:
     require("features", *([feature.name for feature in one.features] for one in (first, second)))
     features = []
     for ours, theirs in zip(first.features, second.features, strict=True):
-        require(f"features {ours.name!r}", _layout(ours), _layout(theirs))
+        require(
+            f"features {ours.name!r}", *(f"{layout(one)} in {one.stem}" for one in (ours, theirs))
+        )
         features.append(ours.merged(theirs))
     return replace(
         first,
@@ -133,10 +132,12 @@ def _merged(first: Manifest, second: Manifest, what: str) -> Manifest:
         sources=(*first.sources, *second.sources),
         lost=(*first.lost, *second.lost),
         shards=(*first.shards, *second.shards),
+        roots=(*first.roots, *second.roots),
+        order=2,
     )
 
 
-def _layout(feature: Feature) -> str:
+def layout(feature: Feature) -> str:
     """Describe all that decides how a feature's bytes are found and read."""
     if feature.content == "encoded":  # whose members say their own types and shapes
         feature = replace(feature, dtype=None, shape=())
@@ -150,5 +151,4 @@ def _layout(feature: Feature) -> str:
     if feature.steps is not None:
         kind = f"steps of {kind}"
     stored = feature.formats if feature.content == "encoded" else feature.stored_dtype
-    where = f"{feature.storage} {stored} in {feature.stem}"
-    return f"{kind} {feature.content} {feature.dtype} {axes}, {where}"
+    return f"{kind} {feature.content} {feature.dtype} {axes}, {feature.storage} {stored}"

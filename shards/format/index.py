@@ -9,15 +9,20 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from tarfold.core.checksum import crc32c
 from tarfold.shards.arrays import Ints, edges_of
+from tarfold.shards.format.checked import read_whole
 from tarfold.shards.format.features import Feature
-from tarfold.shards.format.manifest import File, Manifest, Shard
+from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.format.shard import FileKind, Shard
 from tarfold.shards.format.tar import BLOCK, END, padded
+from tarfold.shards.lists import as_lists, firsts, wrap
 from tarfold.shards.storage.store import Store, damaged
 
-#: Stands in `member_feature` for the JSON member, which belongs to no one feature.
+#: Stands in `member_feature` for the JSON member, and for any other that no feature is read from.
 JSON_MEMBER = -1
+#: And this for a TFRecord's data, which hold the features that its row's `HELD` lists.
+RECORD_MEMBER = -2
+HELD = "record_features"
 
 LABEL_TYPES = {
     None: pa.int32(),
@@ -57,6 +62,8 @@ def feature_column(feature: Feature) -> str | None:
 def index_schema(manifest: Manifest) -> pa.Schema:
     """Return the columns of a dataset's indexes."""
     columns = {"label": LABEL_TYPES[manifest.label_kind], **SAMPLE_COLUMNS, **MEMBER_COLUMNS}
+    if manifest.roots:
+        columns[HELD] = pa.list_(pa.int16())
     for feature in manifest.features:
         if name := feature_column(feature):
             inline = feature.storage == "inline"
@@ -77,13 +84,8 @@ def _value_type(feature: Feature) -> pa.DataType:
 def index_values(feature: Feature, lists: pa.Array) -> pa.Array:
     """Make a feature's column from a list of items, or of steps, for each sample."""
 
-    def firsts(lists: pa.Array) -> pa.Array:
-        sizes = lists.value_lengths().fill_null(0).to_numpy()
-        return lists.flatten().take(pa.array(edges_of(sizes)[:-1], mask=sizes == 0))
-
     def holding(items: pa.Array, sizes: pa.Array) -> pa.Array:
-        edges = edges_of(sizes.fill_null(0).to_numpy())
-        return pa.LargeListArray.from_arrays(edges, items, mask=lists.is_null())
+        return as_lists(items, sizes.fill_null(0).to_numpy(), lists.is_null())
 
     if feature.storage != "inline":
         sizes = lists.value_lengths()
@@ -97,6 +99,20 @@ def index_values(feature: Feature, lists: pa.Array) -> pa.Array:
     elif feature.single:
         lists = holding(firsts(lists.flatten()), lists.value_lengths())
     return lists.cast(_value_type(feature), safe=feature.content != "number")
+
+
+def index_lists(feature: Feature, column: pa.Array) -> pa.Array:
+    """Undo `index_values`. The items of a feature that is not inline are nulls."""
+    if feature.storage != "inline":
+        sizes = column.flatten().to_numpy()
+        counts, items = np.asarray(column.value_lengths().fill_null(0)), pa.nulls(sizes.sum())
+        if feature.steps is not None:
+            return as_lists(as_lists(items, sizes), counts, column.is_null())
+        return as_lists(items, np.asarray(firsts(column).fill_null(0)), column.is_null())
+    if feature.single and feature.steps is not None:
+        counts = np.asarray(column.value_lengths().fill_null(0))
+        return as_lists(wrap(column.flatten()), counts, column.is_null())
+    return wrap(column) if feature.single else column
 
 
 def member_columns(counts: Ints, *columns: Any) -> dict[str, pa.Array]:
@@ -127,20 +143,12 @@ def read_index_table(
 ) -> pa.Table:
     """Read some columns of an index. It holds the labels, so it is checked like the tar."""
     url = store.url(shard.index.path)
-    (data,) = read_checked(store, shard.index, [(0, shard.index.size, 0, shard.index.crc32c)])
+    data = read_whole(store, shard.index)
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
-        table = file.read(columns, use_threads=False)
-        # A feature that came with an append has no column in the older shards.
-        optional = {feature_column(feature) for feature in manifest.features if feature.optional}
-        schema = index_schema(manifest)
-        for name in optional.intersection(columns).difference(table.column_names):
-            kind = schema.field(name).type
-            table = table.append_column(name, pa.nulls(file.metadata.num_rows, kind))
-        table = table.select(columns)
-        for field in table.schema:
-            if field.type != schema.field(field.name).type:
-                raise pa.ArrowInvalid(f"{field.name} holds {field.type}")
+        table = in_schema(
+            file.read(columns, use_threads=False), manifest, columns, file.metadata.num_rows
+        )
     except (pa.ArrowException, KeyError, OSError) as error:
         raise damaged(url, f"it is not this dataset's index ({error})") from None
     if table.num_rows != shard.samples:
@@ -148,47 +156,79 @@ def read_index_table(
     return table
 
 
+def in_schema(table: pa.Table, manifest: Manifest, columns: Sequence[str], rows: int) -> pa.Table:
+    """Select columns of an index. Raises one of Arrow's errors unless they are the dataset's."""
+    # A feature that came with an append has no column in the older shards.
+    optional = {HELD, *(feature_column(one) for one in manifest.features if one.optional)}
+    schema = index_schema(manifest)
+    for name in optional.intersection(columns).difference(table.column_names):
+        table = table.append_column(name, pa.nulls(rows, schema.field(name).type))
+    table = table.select(columns)
+    for field in table.schema:
+        if field.type != schema.field(field.name).type:
+            raise pa.ArrowInvalid(f"{field.name} holds {field.type}")
+    return table
+
+
+def loaded_columns(manifest: Manifest) -> list[str]:
+    """Name the columns that loading needs."""
+    return ["label", *filter(None, map(feature_column, manifest.features)), *MEMBER_COLUMNS]
+
+
 @dataclass(frozen=True)
 class ShardIndex:
-    """An index laid out for reading. The member arrays are in the tar's order."""
+    """Rows of an index, laid out for reading."""
 
-    #: The labels and the features' columns.
+    #: All columns but the members'.
     values: pa.Table
     #: Sample i has members first[i] to first[i + 1].
     first: NDArray[Any]
     feature: NDArray[np.int16]
     size: NDArray[np.int32]
-    #: Member m, with header and padding, fills bytes edge[m] to edge[m + 1] ...
-    edge: NDArray[np.int64]
-    #: ... and crc[m] is the CRC32C of all the bytes before edge[m].
-    crc: NDArray[np.uint32]
+    #: A member's check goes on from `crc_before` over its `length` bytes from `start`. Its data
+    #: begin `head` bytes into those: in a shard, the header and padding are checked too.
+    start: Ints
+    length: Ints
+    head: int
+    crc_before: NDArray[np.uint32]
+    crc_after: NDArray[np.uint32]
+
+
+def lay_out(
+    table: pa.Table, manifest: Manifest, kind: FileKind, url: str, before: Any = None
+) -> ShardIndex:
+    """Lay out a whole index, or any rows with the CRCs that come `before` each."""
+    lists = [table[name].combine_chunks() for name in MEMBER_COLUMNS]
+    feature, offset, size, crc = (column.flatten().to_numpy() for column in lists)
+    if any(not column.offsets.equals(lists[0].offsets) for column in lists):
+        raise damaged(url, "its members' columns differ in length")
+    if not _are_classes(table["label"].combine_chunks(), manifest):
+        raise damaged(url, "it has a label that is no class")
+    first, length, head = lists[0].offsets.to_numpy(), size.astype(np.int64), 0
+    crc_before = np.zeros_like(crc)
+    if kind == "shard":
+        length, head, crc_before[1:] = BLOCK + padded(length), BLOCK, crc[:-1]
+        if before is not None:
+            crc_before[first[:-1]] = before
+    values = table.drop_columns(list(MEMBER_COLUMNS)).combine_chunks()
+    return ShardIndex(values, first, feature, size, offset - head, length, head, crc_before, crc)
 
 
 def read_index(
     store: Store, manifest: Manifest, shard: Shard, also: Sequence[str] = ()
 ) -> ShardIndex:
     """Read a shard's index for loading, with the columns `also`, and check that it fits."""
-    values = ["label", *also, *filter(None, map(feature_column, manifest.features))]
-    table = read_index_table(store, manifest, shard, [*values, *MEMBER_COLUMNS])
-    lists = [table[name].combine_chunks() for name in MEMBER_COLUMNS]
-    feature, offset, size, crc = (column.flatten().to_numpy() for column in lists)
-    if any(not column.offsets.equals(lists[0].offsets) for column in lists):
-        raise damaged(store.url(shard.index.path), "its members' columns differ in length")
-    if not _are_classes(table["label"].combine_chunks(), manifest):
-        raise damaged(store.url(shard.index.path), "it has a label that is no class")
-    edge = np.concatenate([[0], offset + padded(size.astype(np.int64))])
+    table = read_index_table(store, manifest, shard, [*loaded_columns(manifest), *also])
+    index = lay_out(table, manifest, shard.kind, url := store.url(shard.index.path))
     # Reads trust these numbers to stay inside the file.
-    tiled = (size >= 0).all() and np.array_equal(edge[:-1] + BLOCK, offset)
-    if not tiled or edge[-1] + len(END) != shard.tar.size:
-        raise damaged(store.url(shard.index.path), f"it does not describe {shard.tar.path}")
-    return ShardIndex(
-        values=table.select(values).combine_chunks(),
-        first=lists[0].offsets.to_numpy(),
-        feature=feature,
-        size=size,
-        edge=edge,
-        crc=np.concatenate([np.zeros(1, np.uint32), crc]),
-    )
+    if shard.kind == "shard":
+        edges = edges_of(index.length)
+        fits = np.array_equal(edges[:-1], index.start) and edges[-1] + len(END) == shard.data.size
+    else:
+        fits = ((index.start >= 0) & (index.start <= shard.end - index.length)).all()
+    if not fits or (index.size < 0).any():
+        raise damaged(url, f"it does not describe {shard.data.path}")
+    return index
 
 
 def flat_labels(labels: pa.Array) -> NDArray[Any]:
@@ -205,17 +245,3 @@ def _are_classes(labels: pa.Array, manifest: Manifest) -> bool:
     return bool(
         ((positions >= (0 if is_multi else -1)) & (positions < len(manifest.classes))).all()
     )
-
-
-def read_checked(
-    store: Store, file: File, ranges: Sequence[tuple[int, int, int, int]]
-) -> list[pa.Buffer]:
-    """Read (start, stop, CRC at start, CRC at stop) ranges of a file, and compare the CRCs."""
-    parts = store.read_ranges(file.path, [one[:2] for one in ranges], file.size)
-    for at, (start, stop, before, after) in enumerate(ranges):
-        if crc32c(memoryview(parts[at]), before) != after:
-            parts[at] = store.read_anew(file.path, start, stop)
-            if parts[at] is None or crc32c(memoryview(parts[at]), before) != after:
-                reason = f"bytes {start:,} to {stop:,} do not match their checksum"
-                raise damaged(store.url(file.path), reason)
-    return parts

@@ -2,10 +2,11 @@
 
 import json
 import os
-import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
-from typing import Annotated, Any, TypedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import partial
+from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
 import xxhash
@@ -15,45 +16,17 @@ from tarfold.shards.format import (
     FORMAT,
     MANIFEST,
     MAX_FOLDS,
-    TRAIN_ONLY,
-    UNLABELLED,
     VERSION,
     LabelKind,
 )
 from tarfold.shards.format.features import Feature
+from tarfold.shards.format.shard import Positive, Shard, Share
 from tarfold.shards.storage.places import is_remote, open_store
 from tarfold.shards.storage.remote.faults import expiry_advice
 from tarfold.shards.storage.store import MissingFileError, Store, UnreachableError
 
-#: (fold, rows of a shard): its train-only samples that resemble one of that fold's.
-Barred = tuple[tuple[int, tuple[int, ...]], ...]
-_Positive = Annotated[int, msgspec.Meta(ge=1, lt=2**62)]
-
-_HASH = re.compile(r"[0-9a-f]{32}")
-DATASET_PATH = re.compile(r"\w[\w-]*/\w[\w.-]*\.(tar|parquet)", re.ASCII)
-
-
-@dataclass(frozen=True)
-class File:
-    """A file of the dataset, by its path below the manifest."""
-
-    path: str
-    size: _Positive
-    crc32c: int
-    xxh128: str
-
-
-@dataclass(frozen=True)
-class Shard:
-    """A tar of one fold's samples, and its index."""
-
-    fold: int
-    samples: _Positive
-    #: (position, count) for each class that occurs, or for each bin of a continuous label.
-    class_counts: tuple[tuple[int, int], ...]
-    tar: File
-    index: File
-    barred: Barred = ()
+#: Optional fields that format 1 writes even so.
+_ALWAYS_WRITTEN = ("barred", "part")
 
 
 @dataclass(frozen=True)
@@ -158,6 +131,11 @@ class Manifest:
     shards: tuple[Shard, ...]
     #: In a part, all but the shards describes the whole dataset.
     part: Part | None = None
+    #: The folders that hold the files outside the dataset.
+    roots: tuple[str, ...] = ()
+    #: The order that suits the samples: 2 where they may be sorted.
+    order: Literal[1, 2] = 1
+    version: int = VERSION
 
     @property
     def samples(self) -> int:
@@ -169,18 +147,25 @@ class Manifest:
 
     @property
     def paths(self) -> set[str]:
-        return {file.path for shard in self.shards for file in (shard.tar, shard.index)}
+        return {file.path for shard in self.shards for file in shard.own_files}
 
     @property
     def fingerprint(self) -> str:
         """A hash of the data alone: the same wherever and however often it was converted."""
-        return digest([[shard.tar.xxh128 for shard in self.shards], self.features, self.classes])
+        hashes = [
+            one.data.xxh128 + (one.outside.plan if one.outside else "") for one in self.shards
+        ]
+        return digest([hashes, list(map(_stored, self.features)), self.classes])
+
+    @property
+    def shares(self) -> Iterator[Share]:
+        return (share for shard in self.shards for share in shard.shares)
 
     @property
     def fold_sizes(self) -> Counter[int]:
         sizes: Counter[int] = Counter()
-        for shard in self.shards:
-            sizes[shard.fold] += shard.samples
+        for share in self.shares:
+            sizes[share.fold] += share.samples
         return sizes
 
     @property
@@ -193,9 +178,9 @@ class Manifest:
     def class_counts(self) -> dict[int, list[int]]:
         """For each class or bin that the folds have, by its position: its count in each fold."""
         counts: dict[int, list[int]] = defaultdict(lambda: [0] * self.num_folds)
-        for shard in (shard for shard in self.shards if shard.fold >= 0):
-            for position, count in shard.class_counts:
-                counts[position][shard.fold] += count
+        for share in (share for share in self.shares if share.fold >= 0):
+            for position, count in share.class_counts:
+                counts[position][share.fold] += count
         return dict(sorted(counts.items()))
 
     def feature(self, name: str) -> Feature:
@@ -225,25 +210,43 @@ class Manifest:
 
     def to_json(self) -> bytes:
         """Write it with a line per feature, source and shard, which is quick to search."""
-        head = {"format": FORMAT, "version": VERSION, "fingerprint": self.fingerprint}
-        lines = []
-        for name, value in {**head, **vars(self)}.items():
+        head = {"format": FORMAT, "version": self.version, "fingerprint": self.fingerprint}
+        lines, spell = [], partial(json.dumps, default=_stored)
+        for name, value in {**head, **_stored(self)}.items():
             if name in ("features", "leaks", "sources", "lost", "shards") and value:
-                rows = ",\n".join(f"  {json.dumps(row, default=vars)}" for row in value)
+                rows = ",\n".join(f"  {spell(row)}" for row in value)
                 lines.append(f' "{name}": [\n{rows}\n ]')
             else:
-                lines.append(f' "{name}": {json.dumps(value, default=vars)}')
+                lines.append(f' "{name}": {spell(value)}')
         return ("{\n" + ",\n".join(lines) + "\n}\n").encode("ascii")
 
 
-def fold_folder(fold: int) -> str:
-    """Name the folder of a fold's tars."""
-    return {UNLABELLED: "unlabelled", TRAIN_ONLY: "train-only"}.get(fold, f"fold-{fold:02d}")
+def _stored(entry: Any) -> dict[str, Any]:
+    """Return a dataclass as the manifest has it.
+
+    A field is left out while it has its default. So a new one changes neither the bytes nor the
+    fingerprint of a dataset that does not use it.
+    """
+    names = {"data": "file" if entry.outside else "tar"} if isinstance(entry, Shard) else {}
+    return {
+        names.get(one.name, one.name): getattr(entry, one.name)
+        for one in fields(entry)
+        if getattr(entry, one.name) != one.default or one.name in _ALWAYS_WRITTEN
+    }
 
 
 def digest(value: object) -> str:
     """Hash anything made of JSON values and dataclasses."""
-    return xxhash.xxh3_128_hexdigest(json.dumps(value, default=vars).encode("ascii"))
+
+    def plain(entry: Any) -> dict[str, Any]:
+        # A parsed dataclass has its attributes in the order of the text.
+        return (
+            {one.name: getattr(entry, one.name) for one in fields(entry)}
+            if is_dataclass(entry)
+            else vars(entry)
+        )
+
+    return xxhash.xxh3_128_hexdigest(json.dumps(value, default=plain).encode("ascii"))
 
 
 def is_dataset(place: str) -> bool:
@@ -278,7 +281,7 @@ def parse_manifest(data: bytes, url: str) -> Manifest:
         document = json.loads(data)
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise ValueError("another program wrote it")
-        if msgspec.convert(document["version"], _Positive) > VERSION:
+        if msgspec.convert(document["version"], Positive) > VERSION:
             raise DataError(
                 f"{url} has format version {document['version']}; this tarfold reads {VERSION}",
                 fix="upgrade tarfold",
@@ -293,22 +296,17 @@ def parse_manifest(data: bytes, url: str) -> Manifest:
 
 
 def _parse(document: dict[str, Any]) -> Manifest:
-    manifest = msgspec.convert(document, Manifest)
+    entries = msgspec.convert(document["shards"], list[dict[str, Any]])
+    shards = [one | {"data": one["file" if "outside" in one else "tar"]} for one in entries]
+    manifest = msgspec.convert(document | {"shards": shards}, Manifest)
     options = msgspec.convert(manifest.options, _Options)
-    for path in manifest.paths:
-        if not DATASET_PATH.fullmatch(path):
-            raise ValueError(f"the path {path!r} leaves the dataset")
+    bins = len(manifest.classes) or len(manifest.label_edges) + 1
     for shard in manifest.shards:
-        in_place = shard.tar.path.startswith(f"{fold_folder(shard.fold)}/")
-        if not (in_place and TRAIN_ONLY <= shard.fold < manifest.num_folds):
-            raise ValueError(f"{shard.tar.path} cannot be in fold {shard.fold}")
-        bins = len(manifest.classes) or len(manifest.label_edges) + 1
-        if any(not 0 <= position < bins for position, _ in shard.class_counts):
-            raise ValueError(f"{shard.tar.path} counts a class that there is not")
-        # They name folders of the cache.
-        if not (_HASH.fullmatch(shard.tar.xxh128) and _HASH.fullmatch(shard.index.xxh128)):
-            raise ValueError(f"{shard.tar.path} has no valid hash")
-    if len(manifest.paths) != 2 * len(manifest.shards):
+        shard.check(manifest.num_folds, bins, len(manifest.roots))
+    if not all(is_remote(root) or os.path.isabs(root) for root in manifest.roots):
+        raise ValueError("a folder of its sources has no full path")
+    paths = [file.path for shard in manifest.shards for file in shard.files]
+    if len(set(paths)) != len(paths):
         raise ValueError("it lists a file twice")
     records = manifest.part.samples if manifest.part else manifest.records
     if manifest.samples != records:

@@ -4,21 +4,23 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 
-from tarfold.core.checksum import crc32c
-from tarfold.shards.arrays import cut_runs
 from tarfold.shards.errors import DataError
 from tarfold.shards.format import MANIFEST
+from tarfold.shards.format.checked import read_checked, read_whole
 from tarfold.shards.format.index import (
     JSON_MEMBER,
     ShardIndex,
     flat_labels,
-    read_checked,
     read_index,
 )
-from tarfold.shards.format.manifest import File, Manifest, Shard
+from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.format.pages import Directory, parse_pages
+from tarfold.shards.format.shard import File, Shard
 from tarfold.shards.format.tar import END
+from tarfold.shards.format.walk import walk
 from tarfold.shards.machine import available_cpus
 from tarfold.shards.storage.store import MissingFileError, Store, damaged
 from tarfold.shards.storage.waiting import is_unwanted, request_pool
@@ -33,6 +35,7 @@ def find_problems(
         try:
             index = read_index(store, manifest, shard)
             _check_counts(store, manifest, shard, index)
+            _check_pages(store, manifest, shard, index)
             for size in _check_bytes(store, shard, index):
                 if is_unwanted():
                     break
@@ -47,52 +50,63 @@ def find_problems(
 
 def _check_counts(store: Store, manifest: Manifest, shard: Shard, index: ShardIndex) -> None:
     def wrong(what: str) -> DataError:
-        return DataError(f"{store.url(MANIFEST)} is wrong about {shard.tar.path}: {what}")
+        return DataError(f"{store.url(MANIFEST)} is wrong about {shard.data.path}: {what}")
 
-    if (index.feature[index.first[1:] - 1] != JSON_MEMBER).any():
+    if not shard.outside and (index.feature[index.first[1:] - 1] != JSON_MEMBER).any():
         raise damaged(store.url(shard.index.path), "a sample does not end in its JSON member")
-    positions = flat_labels(index.values["label"].combine_chunks())
-    if manifest.label_kind == "continuous":
-        stated, found = sum(n for _, n in shard.class_counts), int((~np.isnan(positions)).sum())
-        if stated != found:
-            raise wrong(f"it counts {stated:,} labels, and the index has {found:,}")
-        return
-    counted, listed = Counter(positions[positions >= 0].tolist()), Counter(dict(shard.class_counts))
-    for position in sorted(counted.keys() | listed.keys()):
-        if counted[position] != listed[position]:
-            raise wrong(
-                f"it counts {listed[position]:,} of class number {position}, "
-                f"and the index has {counted[position]:,}"
-            )
+    labels, folds = index.values["label"].combine_chunks(), shard.row_folds()
+    for share in shard.shares:
+        positions = flat_labels(labels.filter(folds == share.fold))
+        listed = Counter(dict(share.class_counts))
+        if manifest.label_kind == "continuous":
+            if listed.total() != (found := int((~np.isnan(positions)).sum())):
+                raise wrong(f"it counts {listed.total():,} labels, and the index has {found:,}")
+            continue
+        counted = Counter(positions[positions >= 0].tolist())
+        for position in sorted(counted.keys() | listed.keys()):
+            if counted[position] != listed[position]:
+                raise wrong(
+                    f"it counts {listed[position]:,} of class number {position}, "
+                    f"and the index has {counted[position]:,}"
+                )
+
+
+def _check_pages(store: Store, manifest: Manifest, shard: Shard, index: ShardIndex) -> None:
+    if shard.pages:
+        directory, url = Directory.read(store, shard), store.url(shard.pages.path)
+        data, size = read_whole(store, shard.pages), int(directory.entries["unpacked"].sum())
+        paged = parse_pages(
+            data[shard.pages.head :], size, directory.schema, manifest, shard.kind, url
+        )
+        values = (
+            _equal(index.values[name], paged.values[name]) for name in paged.values.column_names
+        )
+        arrays = ("first", "feature", "size", "start", "crc_before", "crc_after")
+        are_same = (np.array_equal(getattr(index, one), getattr(paged, one)) for one in arrays)
+        if not (all(are_same) and all(values)):
+            raise damaged(url, "its rows are not those of the index")
+
+
+def _equal(ours: pa.ChunkedArray, theirs: pa.ChunkedArray) -> bool:
+    # To Arrow, NaN equals nothing.
+    return bool(ours.equals(theirs)) or repr(ours.to_pylist()) == repr(theirs.to_pylist())
 
 
 def _check_bytes(store: Store, shard: Shard, index: ShardIndex) -> Iterator[int]:
-    (data,) = read_checked(store, shard.index, [(0, shard.index.size, 0, shard.index.crc32c)])
-    _check_hash(store, shard.index, xxhash.xxh3_128_hexdigest(data))
-    yield shard.index.size
-    hasher, edges, crcs = xxhash.xxh3_128(), index.edge.tolist(), index.crc.tolist()
-    for run in cut_runs(np.diff(index.edge)):
-        (data,) = store.read_ranges(
-            shard.tar.path, [(edges[run.start], edges[run.stop])], shard.tar.size
-        )
-        view, start = memoryview(data).cast("B"), edges[run.start]
-        # Member by member, since the loader may cut its reads at any of them.
-        for member in range(run.start, run.stop):
-            part = view[edges[member] - start : edges[member + 1] - start]
-            if crc32c(part, crcs[member]) != crcs[member + 1]:
-                sample = int(np.searchsorted(index.first, member, "right")) - 1
-                raise damaged(
-                    store.url(shard.tar.path),
-                    f"its sample {sample}, at byte {edges[member]:,}, does not match its checksum",
-                )
-        hasher.update(view)
-        yield len(view)
-    (data,) = read_checked(
-        store, shard.tar, [(edges[-1], shard.tar.size, crcs[-1], shard.tar.crc32c)]
-    )
-    hasher.update(data)
-    _check_hash(store, shard.tar, hasher.hexdigest())
-    yield len(END)
+    for file in shard.files:
+        if file is not shard.data:
+            _check_hash(store, file, xxhash.xxh3_128_hexdigest(read_whole(store, file)))
+            yield file.size
+    hasher, done = xxhash.xxh3_128(), 0
+    for run, members in walk(store, shard, index):
+        for member in () if shard.outside else members:
+            hasher.update(member)
+        before, done = done, shard.data.size * run.stop // shard.samples
+        yield done - before
+    if not shard.outside:
+        end = (done - len(END), done, int(index.crc_after[-1]), shard.data.crc32c or 0)
+        hasher.update(read_checked(store, shard.data, [end])[0])
+        _check_hash(store, shard.data, hasher.hexdigest())
 
 
 def _check_hash(store: Store, file: File, found: str) -> None:

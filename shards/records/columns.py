@@ -106,7 +106,7 @@ def from_arrow(lists: pa.Array) -> list[Column]:
     elif pa.types.is_null(items.type):
         values = _NONE
     else:
-        kind, values = "bytes", Strings.of(items.cast(pa.large_binary()).to_pylist())
+        kind, values = "bytes", Strings.from_arrow(items)
     return [Column(kind, records, counts, values, steps, lengths)] if len(records) else []
 
 

@@ -44,6 +44,12 @@ class Strings:
         """Cut a buffer, or a flat array, into strings of so many bytes."""
         return cls(np.frombuffer(data, np.uint8), edges_of(sizes)[:-1], sizes)
 
+    @classmethod
+    def from_arrow(cls, strings: pa.Array) -> "Strings":
+        _, offsets, data = (strings := strings.cast(pa.large_binary())).buffers()
+        edges = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
+        return cls(np.frombuffer(data or b"", np.uint8), edges[:-1], np.diff(edges))
+
     def __len__(self) -> int:
         return len(self.starts)
 

@@ -25,7 +25,7 @@ from tarfold.shards.storage.store import (
 class LocalStore(Store):
     """A folder of this machine. Ranges are copies: a mapped file could change after its check."""
 
-    concurrency = 4
+    concurrency, is_remote = 4, False
 
     def __init__(self, root: str) -> None:
         self._root = root

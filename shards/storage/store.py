@@ -21,6 +21,12 @@ class UnreachableError(StorageError):
     """The store gave no answer, or none but "try later"."""
 
 
+class DamagedError(DataError):
+    """A file is not what its dataset's manifest says."""
+
+    reason = ""
+
+
 class Entry(NamedTuple):
     """A file as a store lists it."""
 
@@ -35,6 +41,8 @@ class Store(Protocol):
 
     #: How many reads at once it takes to keep this kind of storage busy.
     concurrency: int
+    #: Whether any of its files must be downloaded.
+    is_remote: bool
 
     def url(self, path: str) -> str:
         """Say where `path` is, for messages."""
@@ -61,11 +69,13 @@ class Store(Protocol):
 
 def damaged(url: str, reason: str) -> DataError:
     """Make the error for a dataset's file that is not what its manifest says."""
-    return DataError(
+    error = DamagedError(
         f"{url} is damaged: {reason}",
         fix="if it was replaced during this run, open the dataset again; "
         "otherwise copy the file again, or convert the data again",
     )
+    error.reason = reason
+    return error
 
 
 def vanished(url: str, fix: str = "") -> MissingFileError:

@@ -129,7 +129,7 @@ def test_any_shortfall_fails_the_job(source, out, monkeypatch, fault):
     monkeypatch.setattr(steps, "write_shard", faulty)
     if fault == "no result":
         monkeypatch.setattr(steps, "commit", lambda host, receipts: commit(host, [*receipts][1:]))
-    with pytest.raises(DataError, match=r"\.tar should have 30 samples, but \d+ were written"):
+    with pytest.raises(DataError, match=r"\.parquet should have 30 samples, but \d+ were written"):
         convert(source, out)
     assert not out.exists()
 
@@ -140,7 +140,7 @@ def test_a_folds_shards_are_near_the_size_asked_for(make):
         {"raw": b"\xff" * rng.integers(1000, 20_000), "ids": np.arange(300)} for _ in range(600)
     ]
     sizes = [
-        s.tar.size
+        s.data.size
         for s in make(records, folds=2, shard_size="500kB")._selection.reader.manifest.shards
     ]
     assert 420_000 < min(sizes) <= max(sizes) < 530_000

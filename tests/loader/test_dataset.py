@@ -9,7 +9,6 @@ import webdataset as wds
 
 from tarfold import core
 from tarfold.loader import Dataset, Loader
-from tarfold.loader.fetch import reader
 from tarfold.shards import UsageError
 from tarfold.shards.storage.local import LocalStore
 
@@ -133,13 +132,16 @@ def test_the_ranks_together_read_each_byte_about_once_in_long_runs(ds, reads):
 
 def test_short_ranges_and_a_small_index_cache_change_no_batch(numbered, ds, reads, monkeypatch):
     expected = list(Loader(ds, 2, shuffle=True))
-    monkeypatch.setattr(reader, "_RANGE_BYTES", 10_000)
-    monkeypatch.setattr(reader, "_INDEX_SHARE", 0)
+    monkeypatch.setattr("tarfold.loader.fetch.near._RANGE_BYTES", 10_000)
+    monkeypatch.setattr("tarfold.loader.fetch.indexes._INDEX_SHARE", 0)
     reads.clear()
     fresh = Dataset(numbered)
     assert_same(list(Loader(fresh, 2, shuffle=True)), expected)
     assert max(size for _, size in reads) < 12_000
-    assert len(fresh._selection.reader._indexes) < len(fresh._selection.reader.manifest.shards) / 2
+    assert (
+        len(fresh._selection.reader._indexes._whole)
+        < len(fresh._selection.reader.manifest.shards) / 2
+    )
 
 
 def test_a_dataset_works_in_torchs_dataloader(ds):

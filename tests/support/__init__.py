@@ -11,16 +11,16 @@ import tarfile
 import textwrap
 import warnings
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from tarfold.beam_jobs import convert
+from tarfold.beam_jobs import convert, index
 from tarfold.convert.sources.tfrecord.framing import frame
 from tarfold.convert.sources.tfrecord.messages import SequenceExample
-from tarfold.loader import Dataset
+from tarfold.loader import Dataset, Loader
 from tarfold.loader.dataset import selection_of
 from tarfold.loader.fetch.table import source_order
 
@@ -196,3 +196,28 @@ def under_quota(sizes, script, *args):
         pytest.skip("this system lets no process mount a small disk for itself")
     command += [f"{mounts}{{ {script}\n}}", "sh", *map(str, args)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+def indexed(src, out, decode=False, **options):
+    """Index without warnings, and open the result."""
+    warnings_of(index, src, out, **options)
+    return Dataset(out, decode)
+
+
+def samples_by_source(ds):
+    """All samples in the order of their records, each with its fold and without its row."""
+    ds = in_source_order(ds)
+    loader = Loader(ds, len(ds), transform=lambda sample: {"sample": sample}, threads=0)
+    folds = ds.table("__fold__")[0].to_pylist()
+    pairs = zip(next(iter(loader))["sample"], folds, strict=True)
+    return [sample | {"__index__": None, "__fold__": fold} for sample, fold in pairs]
+
+
+def assert_same_data(ours, theirs):
+    """The same features, classes, folds and values, in whatever rows."""
+    # To a reshard, what was raw bytes is an array.
+    features = (
+        [replace(one, source_type=None) for one in ds.features.values()] for ds in (ours, theirs)
+    )
+    assert (next(features), ours.classes) == (next(features), theirs.classes)
+    assert_same(samples_by_source(ours), samples_by_source(theirs))

@@ -9,7 +9,7 @@ from tarfold.convert.records.python import to_value
 from tarfold.convert.records.record import Parsed, dump
 from tarfold.convert.sources.protocol import TOLD_EVERY, Format, Reading, Split
 from tarfold.convert.sources.tars.archive import UnreadableError, tar_compression, tar_files
-from tarfold.convert.sources.tars.samples import Grouper
+from tarfold.convert.sources.tars.samples import SPARSE, Grouper
 from tarfold.shards.errors import DataError, some
 from tarfold.shards.format.manifest import Loss
 from tarfold.shards.records.record import BadValueError, Place, Record, Value
@@ -22,6 +22,7 @@ class Tars(Format):
     """Reads WebDataset tars, in which the files with one key are a sample."""
 
     name, command, id_feature = "tar", "reshard", KEY
+    kind, endings = "tar", (".tar", ".parquet")
 
     def recognise(self, file: BinaryIO, path: str) -> str | None:
         return tar_compression(file)
@@ -52,7 +53,12 @@ def _samples(file: BinaryIO, split: Split, reading: Reading) -> Iterator[Parsed]
             for suffix, data in sample.members.items():
                 record[suffix, False] = Value("member", [data])
             add_json_fields(record, reading.roles, place)
-            yield Parsed(place, record, dump(record), split.origin)
+            if split.in_place and SPARSE in sample.offsets.values():
+                raise DataError(
+                    f"{place} has a sparse file, whose bytes the tar does not hold in one piece",
+                    fix="`tarfold reshard`, which copies the samples",
+                )
+            yield Parsed(place, record, dump(record), split.origin, offsets=sample.offsets)
             number += 1
     except UnreadableError as error:
         # The sample under way may lack members, so it counts as lost.

@@ -21,6 +21,8 @@ from tarfold.shards.errors import os_errors
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)
 _METADATA = re.compile(r"__[^/]*__($|/)")
 _MOST_LINKS = 40
+#: In place of the offset of a file that has holes.
+SPARSE = -1
 Files = Iterable[tuple[tarfile.TarInfo, bytes]]
 
 
@@ -32,15 +34,17 @@ class Sample:
     #: Of its first file in the tar.
     offset: int
     members: dict[str, bytes] = field(default_factory=dict)
+    #: Where their data begin.
+    offsets: dict[str, int] = field(default_factory=dict)
     size: int = 0
 
-    def add(self, suffix: str, data: bytes) -> None:
+    def add(self, suffix: str, data: bytes, offset: int) -> None:
         name, self.size = f"{self.key}.{suffix}", self.size + len(data)
         if suffix in self.members:
             raise UnreadableError(f"{name!r} is repeated", "a tar that has each name once")
         if self.size > MAX_RECORD:
             raise too_large(name)
-        self.members[suffix] = data
+        self.members[suffix], self.offsets[suffix] = data, offset
 
 
 class Grouper:
@@ -75,7 +79,7 @@ class Grouper:
             damage = None
             try:
                 for info, data in files:
-                    kept = _Kept(spool.tell(), len(data), _target(info))
+                    kept = _Kept(spool.tell(), len(data), _offset(info), _target(info))
                     if info.islnk():
                         kept = by_name.get(kept.target, kept)
                     by_name[posixpath.normpath(info.name)] = kept
@@ -91,9 +95,9 @@ class Grouper:
             for key, self.offset, members in parts:
                 sample = Sample(key, self.offset)
                 for suffix, kept in members.items():
-                    start, size, _ = _followed(f"{key}.{suffix}", kept, by_name)
+                    start, size, offset, _ = _followed(f"{key}.{suffix}", kept, by_name)
                     spool.seek(start)
-                    sample.add(suffix, spool.read(size))
+                    sample.add(suffix, spool.read(size), offset)
                 yield sample
         if damage:
             raise damage
@@ -109,7 +113,7 @@ class Grouper:
                 if sample:
                     yield sample
                 sample, self.offset = Sample(named[0], info.offset), info.offset
-            sample.add(named[1], data)
+            sample.add(named[1], data, _offset(info))
         if sample:
             yield sample
 
@@ -128,7 +132,13 @@ class _Kept(NamedTuple):
 
     start: int
     size: int
+    #: In the tar.
+    offset: int
     target: str
+
+
+def _offset(info: tarfile.TarInfo) -> int:
+    return SPARSE if info.issparse() else info.offset_data
 
 
 def _target(info: tarfile.TarInfo) -> str:

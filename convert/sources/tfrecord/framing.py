@@ -88,7 +88,7 @@ class RecordReader:
         self._file = file
         self._inflater = None
         if compression != "none":
-            self._inflater = Inflater(file, compression, name)
+            self._inflater = Inflater(file, compression, name, reading.restarts)
         self._size = file.seek(0, 2) if self._inflater is None else None
         file.seek(0)
         self._buffer = b""

@@ -4,6 +4,8 @@ from typing import Any, BinaryIO
 
 from zlib_ng import zlib_ng
 
+from tarfold.convert.sources.blocks import BlockInflater
+from tarfold.convert.sources.restarts import RestartFinder
 from tarfold.shards.errors import DataError
 
 #: Deflate cannot pass 1,032 to 1, and only one repeated byte comes near it.
@@ -28,11 +30,14 @@ def compression_of(head: bytes) -> str:
 class Inflater:
     """Inflates a file up to its first fault, and keeps the reason for that in `fault`."""
 
-    def __init__(self, file: BinaryIO, compression: str, name: str) -> None:
+    def __init__(
+        self, file: BinaryIO, compression: str, name: str, restarts: RestartFinder | None = None
+    ) -> None:
         self.fault: str | None = None
         self._file = file
         self._compression = compression
         self._name = name
+        self._restarts, self._is_first_border = restarts, True
         self._member: Any = None
         self._input = b""
         self.produced = 0
@@ -48,7 +53,8 @@ class Inflater:
                 self._input = self._input.lstrip(b"\0")
                 if not self._input:
                     continue
-                self._member = zlib_ng.decompressobj(_WINDOW_BITS[self._compression])
+                start = BlockInflater if self._restarts else zlib_ng.decompressobj
+                self._member, self._is_first_border = start(_WINDOW_BITS[self._compression]), True
             if piece := self._inflate():
                 self.produced += len(piece)
                 if self.produced > max(RATIO_APPLIES_FROM, MAX_RATIO * self.consumed):
@@ -61,20 +67,35 @@ class Inflater:
         return self._file.tell() - len(self._input)
 
     def _inflate(self) -> bytes:
-        before = self._member.copy()
-        try:
-            piece: bytes = self._member.decompress(self._input, _OUTPUT)
-        except zlib_ng.error as error:
-            detail = str(error).rpartition(": ")[2]
-            self.fault = f"the {self._compression.upper()} stream is damaged ({detail})"
-            return _salvage(before, self._input)
-        if self._member.eof:
-            self._input, self._member = self._member.unused_data, None
+        piece, rest, fault, has_ended = self._by_blocks() if self._restarts else self._at_once()
+        if fault:
+            self.fault = f"the {self._compression.upper()} stream is damaged ({fault})"
+        elif has_ended:
+            self._member = None
         elif not self._input and not piece:
             self.fault = f"the {self._compression.upper()} stream is truncated"
-        else:
-            self._input = self._member.unconsumed_tail
+        self._input = rest
         return piece
+
+    def _at_once(self) -> tuple[bytes, bytes, str, bool]:
+        member, before = self._member, self._member.copy()
+        try:
+            piece = member.decompress(self._input, _OUTPUT)
+        except zlib_ng.error as error:
+            return _salvage(before, self._input), b"", str(error).rpartition(": ")[2], False
+        return piece, member.unused_data if member.eof else member.unconsumed_tail, "", member.eof
+
+    def _by_blocks(self) -> tuple[bytes, bytes, str, bool]:
+        member, start, data = self._member, 8 * self.consumed, memoryview(self._input)
+
+        def at_border(bit: int, size: int) -> None:
+            assert self._restarts is not None
+            window, self._is_first_border = None if self._is_first_border else member.window, False
+            rest = data[bit // 8 :] if bit >= 0 else data[:0]
+            self._restarts.add(self.produced + size, start + bit, rest, window)
+
+        piece, rest, fault = member.inflate(self._input, _OUTPUT, at_border)
+        return piece, rest, fault, member.has_ended
 
     def bomb(self, expansion: str) -> DataError:
         return DataError(

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tarfold.convert.records.record import NO_FOLD, ROW, Parsed, Run
+from tarfold.convert.records.record import NO_FOLD, ROW, Parsed, Run, Whereabouts
 from tarfold.convert.sources.protocol import Framed, Frames, Reading, Split, StrayError
 from tarfold.convert.sources.tfrecord.foreign import guess_kind
 from tarfold.convert.sources.tfrecord.framing import (
@@ -20,6 +20,7 @@ from tarfold.convert.sources.tfrecord.framing import (
 )
 from tarfold.convert.sources.tfrecord.inflate import Inflater
 from tarfold.shards.errors import DataError
+from tarfold.shards.format.index import RECORD_MEMBER, member_columns
 from tarfold.shards.format.manifest import Loss
 from tarfold.shards.records.columns import Columns, columns_of, parse_again, parse_in_core
 from tarfold.shards.records.example import parse_record
@@ -48,6 +49,7 @@ class TFRecords(Framed):
     """Reads TFRecord files, plain or compressed with GZIP or ZLIB."""
 
     name, command, header = "TFRecord", "convert", HEADER
+    kind = "tfrecord"
 
     def recognise(self, file: BinaryIO, path: str) -> str | None:
         compression, head, is_whole = _start(file, path)
@@ -152,7 +154,15 @@ def _run(split: Split, frames: Frames, chosen: Any, columns: Columns) -> Run:
     rows = np.zeros(len(data), ROW)
     rows["origin"], rows["fold"] = split.origin, NO_FOLD
     rows["record"], rows["offset"] = frames.first + positions, frames.offsets[chosen]
-    return Run(columns, data, rows, lambda at: frames.place(split, positions[at]))
+
+    def locate() -> Whereabouts:
+        ones, starts = np.ones(len(data), np.int64), rows["offset"] + HEADER
+        members = member_columns(
+            ones, ones * RECORD_MEMBER, starts, data.sizes, frames.crcs[chosen]
+        )
+        return Whereabouts(pa.table(members))
+
+    return Run(columns, data, rows, lambda at: frames.place(split, positions[at]), locate)
 
 
 def _start(file: BinaryIO, path: str) -> tuple[str, bytes, bool]:

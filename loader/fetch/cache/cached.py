@@ -16,7 +16,8 @@ from tarfold.loader.fetch.cache.pages import PAGE, Page, Tier
 from tarfold.shards.arguments import one_of
 from tarfold.shards.arrays import ceil_div
 from tarfold.shards.errors import UsageError
-from tarfold.shards.format.manifest import File, Manifest
+from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.format.shard import File
 from tarfold.shards.sizes import parse_size
 from tarfold.shards.storage.places import Path, as_place, is_remote
 from tarfold.shards.storage.store import Buffers, Ranges, Store
@@ -60,7 +61,7 @@ def cached(store: Store, manifest: Manifest, cache: Cache | Path) -> "CachedStor
         raise UsageError(f"cache takes 'memory', a folder or a Cache, not {cache!r}")
     if not isinstance(cache, Cache):
         cache = Cache() if cache == "memory" else Cache(cache)
-    files = {file.path: file for shard in manifest.shards for file in (shard.tar, shard.index)}
+    files = {file.path: file for shard in manifest.shards for file in shard.files}
     return CachedStore(store, files, cache, time.time())
 
 
@@ -86,7 +87,7 @@ class CachedStore(Store):
     """
 
     def __init__(self, origin: Store, files: dict[str, File], cache: Cache, opened: float) -> None:
-        self.concurrency = origin.concurrency
+        self.concurrency, self.is_remote = origin.concurrency, origin.is_remote
         self._arguments = origin, files, cache, opened
         self._origin, self._files = origin, files
         self.keeps_decoded = bool(cache.decoded)
@@ -126,7 +127,7 @@ class CachedStore(Store):
         the disk's share before RAM's: they are far smaller, and downloads cost more than decoding.
         """
         budgets = [tier.budget for tier in self._tiers]
-        files_first = needed > sum(budgets) and is_remote(self.url(""))
+        files_first = needed > sum(budgets) and self.is_remote
         for_files, shelves = self._total if files_first else 0, list[Shelf]()
         for tier, budget in zip(self._tiers[::-1], budgets[::-1], strict=True):
             left = max(budget - for_files, 0)

@@ -40,13 +40,13 @@ _SHARED: dict[Any, Session] = {}
 _FIRST_PIECE, _LARGEST_PIECE = 2**18, 2**23
 _AHEAD = 3
 #: Shards and indexes are named after their content.
-_NEVER_REPLACED = (".tar", ".parquet")
+_NEVER_REPLACED = (".tar", ".parquet", ".pages", ".restarts")
 
 
 class RemoteStore(Store):
     """A folder at a URL. obstore needs no GIL to download, so a busy trainer does not slow it."""
 
-    concurrency = 32
+    concurrency, is_remote = 32, True
 
     def __init__(self, root: str, options: Mapping[str, Any]) -> None:
         self._root, self._options = root, dict(options)

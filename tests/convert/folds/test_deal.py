@@ -14,9 +14,9 @@ from tarfold.convert.folds import search
 from tarfold.convert.folds.deal import deal_folds, interleave
 from tarfold.convert.folds.keys import linked_sets
 from tarfold.convert.folds.labels import Known, find_labels
-from tarfold.convert.records.lists import as_lists, wrap
 from tarfold.convert.scan import cores
 from tarfold.loader import Dataset
+from tarfold.shards.lists import as_lists, wrap
 
 from support import convert_quietly, numbered_records, tree, write_records
 

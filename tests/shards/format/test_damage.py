@@ -93,12 +93,12 @@ def test_a_missing_shard_is_an_error_that_names_it(folder):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda m: m.update(version=2), "upgrade tarfold"),
+        (lambda m: m.update(version=3), "upgrade tarfold"),
         (lambda m: m.update(format="other"), "another program"),
         (lambda m: m.pop("classes"), "missing required field `classes`"),
         (lambda m: m["classes"].reverse(), "does not match its fingerprint"),
         (lambda m: m["shards"][0].update(fold=1), "cannot be in fold 1"),
-        (lambda m: m["shards"][0]["tar"].update(size="1"), r"`int`.*shards\[0\].tar.size"),
+        (lambda m: m["shards"][0]["tar"].update(size="1"), r"`int`.*shards\[0\].data.size"),
         (lambda m: m["shards"].pop(), "shards hold"),
         (lambda m: m["shards"][0]["tar"].update(path="../x.tar"), "leaves the dataset"),
         (lambda m: m["shards"][0]["tar"].update(path="/etc/x"), "leaves the dataset"),

@@ -1,0 +1,140 @@
+"""What `index` checks and decides before its scan: what can stay where it lies, and its paths."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+from urllib.parse import unquote
+
+from tarfold.convert.options import Trait, declared
+from tarfold.convert.sources.indexes import unindexed
+from tarfold.convert.sources.protocol import Split
+from tarfold.convert.task import Task
+from tarfold.shards.errors import DataError, UsageError, feature_flag, some
+from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.storage.places import is_remote
+
+_COPY = "`tarfold convert`, or `tarfold reshard` for tars and datasets"
+
+
+def refuse_copying(chosen: Mapping[str, Any], is_mapped: bool) -> None:
+    """Refuse the options that only a copy of the samples could honour."""
+    given = [option.flag for name, option in declared(Trait.COPYING).items() if name in chosen]
+    if is_mapped:
+        raise UsageError("what map returns must be stored, and index stores no samples", fix=_COPY)
+    if given:
+        raise UsageError(f"{given[0]} is for new shards, and index writes none", fix=_COPY)
+
+
+def placed(
+    groups: Sequence[tuple[Sequence[str], Sequence[Split]]],
+    datasets: Mapping[str, Manifest],
+    roots: Sequence[str],
+) -> tuple[list[Split], tuple[str, ...]]:
+    """Give splits their paths below some folders. Returns them, and `roots` with those added.
+
+    Each group has the patterns that the user gave, and the splits that they led to.
+    """
+    numbers, splits = {root: number for number, root in enumerate(roots)}, []
+    for patterns, found in groups:
+        folders = _common_folders(patterns, [one.path for one in found if not one.dataset])
+        for split in found:
+            if split.shard and split.shard.outside:
+                number, _, below = split.shard.data.path.partition("/")
+                root = datasets[split.dataset].roots[int(number)]
+            elif split.shard:
+                root, below = split.dataset, split.shard.data.path
+            else:
+                origin, path = _parts(split.path)
+                root = (origin + folders[origin]).removesuffix("/") or "/"
+                below = os.path.relpath(path, folders[origin])
+                below = unquote(below) if origin.startswith("http") else below
+            root = root.partition("?")[0] if root.startswith("http") else root
+            in_place = f"{numbers.setdefault(root, len(numbers))}/{below}"
+            splits.append(replace(split, in_place=in_place))
+    return splits, tuple(numbers)
+
+
+def check_sources(task: Task) -> Iterator[str]:
+    """Refuse sources that cannot stay where they are, and yield warnings of others."""
+    files = [split for split in task.splits if not split.dataset]
+    if packed := [one for one in files if one.format.kind == "tar" and one.compression != "none"]:
+        raise DataError(
+            f"{packed[0].path} is compressed with {packed[0].compression}, and index reads only "
+            "uncompressed tars",
+            fix="`tarfold reshard`, which copies the samples; or decompress it",
+        )
+    if len(examples := {split.format.name: split.path for split in files}) > 1:
+        found = " and ".join(examples.values())
+        raise UsageError(
+            "the sources mix TFRecords and tars", found=found, fix="name those of one kind"
+        )
+    arrays = [one for one in task.source_options.all_specs.values() if one.meaning == "array"]
+    if arrays and files and files[0].format.kind == "tar":
+        raise UsageError(
+            f"index reads a tar's members as they are, so not as {arrays[0]}",
+            fix="`tarfold reshard`, which stores the arrays",
+        )
+    if task.base and task.datasets:
+        raise UsageError(
+            "index appends files, not datasets", fix="give both datasets as sources, to merge them"
+        )
+    held = [shard.data.path for shard in task.base.shards] if task.base else []
+    counts = Counter([*held, *(split.in_place for split in task.splits)])
+    if twice := next((one for one in task.splits if counts[one.in_place] > 1), None):
+        raise UsageError(
+            f"the dataset would hold the samples of {twice.path} twice", fix="give it once"
+        )
+    if any(one.path.startswith("http") and "?" in one.path for one in task.splits):
+        yield "the index does not keep a web address's query: to load, give it with source="
+    for place, manifest in task.datasets.items():
+        _check_features(task, manifest)
+        if names := sorted(name for name, _ in unindexed(manifest, _kept(task))):
+            yield f"the index of {place} does not hold {some(names)}, so its samples are read too"
+
+
+def _check_features(task: Task, manifest: Manifest) -> None:
+    for feature in manifest.features:
+        spec, name = task.options.features.get(feature.source_name), feature.source_name
+        allowed = ("skip", "text", "bytes") if feature.storage == "inline" else ("skip",)
+        if (
+            spec
+            and spec.meaning not in allowed
+            and str(spec) != manifest.options["features"].get(name)
+        ):
+            raise UsageError(
+                f"{feature_flag(name, spec)} needs the samples, and a dataset's are not read again",
+                fix="index its sources, or reshard it",
+            )
+        if name in _kept(task) and feature.content in ("image", "audio", "array"):
+            raise UsageError(
+                f"{name!r} holds {feature.describe()}, so it can be no label, id, group or column",
+                fix="another feature, or another name for the table's column",
+            )
+
+
+def _kept(task: Task) -> list[str]:
+    return [name for name in task.source_options.keep if not task.source_options.skips(name)]
+
+
+def _common_folders(patterns: Sequence[str], files: Sequence[str]) -> dict[str, str]:
+    """Find, for this machine and each bucket, the folder that holds all that the user named."""
+    paths = defaultdict(list)
+    for origin, path in map(_parts, files):
+        paths[origin].append(os.path.dirname(path))
+    for origin, path in map(_parts, patterns):
+        if origin in paths:
+            paths[origin].append(path)
+    return {origin: os.path.commonpath(own) for origin, own in paths.items()}
+
+
+def _parts(place: str) -> tuple[str, str]:
+    """Split a place into its bucket or server, if it has one, and a full path."""
+    if not is_remote(place):
+        return "", os.path.abspath(place)
+    scheme, _, rest = (place.partition("?")[0] if place.startswith("http") else place).partition(
+        "://"
+    )
+    host, _, path = rest.partition("/")
+    return f"{scheme}://{host}", f"/{path}"

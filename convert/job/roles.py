@@ -1,0 +1,58 @@
+"""Noticing a mistyped label, id or group at the first records, and not after the whole scan."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from functools import partial
+
+from tarfold.convert.scan.scanner import wanted_runs
+from tarfold.convert.sources.protocol import Reading, ScatteredError, Split
+from tarfold.convert.task import Task
+from tarfold.shards.errors import DataError, command_flag, some
+from tarfold.shards.storage.remote.bucket import RemoteStore
+from tarfold.shards.storage.waiting import request_pool
+
+_FLAGS = ("--label", "--id", "--group", "--fold-from")
+#: Less than this is scanned in a moment.
+_LEAST_BYTES = 4 * 2**20
+_RECORDS_PER_FILE = 100
+_ALIKE = 0.7
+
+
+def check_roles(task: Task) -> Iterator[str]:
+    """Refuse a role that no file's first records have, if they have a name like it.
+
+    Without such a name it may be that only later records have it, so then this yields a warning.
+    """
+    options = task.options
+    if task.base or task.datasets or task.is_mapped or task.size < _LEAST_BYTES:
+        return
+    named = (options.labels, [options.id], [options.group], [options.fold_from])
+    flags = {
+        name: flag for flag, names in zip(_FLAGS, named, strict=True) for name in names if name
+    }
+    seen = {name for table in task.tables for name in table.columns}
+    if flags.keys() <= seen:
+        return
+    try:
+        seen |= _first_names(task, 1, task.splits[0])
+        if flags.keys() <= seen:
+            return
+        with request_pool(RemoteStore.concurrency) as pool:
+            for names in pool.map(partial(_first_names, task, _RECORDS_PER_FILE), task.splits):
+                if flags.keys() <= (seen := seen | names):
+                    return
+    except (DataError, ScatteredError):  # the scan will say what is wrong
+        return
+    by_folded = {name.casefold(): name for name in seen}
+    for name in sorted(flags.keys() - seen):
+        what = f"no feature named {name!r} is in the first records of {task.where}"
+        if alike := get_close_matches(name.casefold(), by_folded, 1, _ALIKE):
+            fix = command_flag(flags[name], by_folded[alike[0]])
+            raise DataError(what, found=some(sorted(seen), 20), fix=fix)
+        yield f"{what}; if {flags[name]} is mistyped, stop now. They have {some(sorted(seen), 20)}"
+
+
+def _first_names(task: Task, records: int, split: Split) -> set[str]:
+    reading = Reading(task.options.roles, lost=[], wanted=records)
+    runs = wanted_runs(split.format.runs(split, reading), reading)
+    return {name for run in runs for name, _ in run.columns}

@@ -1,0 +1,145 @@
+"""Finding rows in the indexes: in whole ones, which are kept, or in the pages that hold them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tarfold.loader.fetch.lookup import Lookup, make_lookup
+from tarfold.loader.fetch.members import MEMBER, Members, Sources
+from tarfold.loader.fetch.near import bring_near
+from tarfold.loader.fetch.ragged import take_rows
+from tarfold.shards.arrays import Ints, edges_of
+from tarfold.shards.format.index import read_index
+from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.format.pages import PAGE_ROWS, Directory, parse_pages
+from tarfold.shards.machine import available_memory
+from tarfold.shards.storage.store import Store, damaged
+
+#: Of the free memory. A host may have eight ranks, each with a few datasets.
+_INDEX_SHARE = 1 / 32
+
+
+class Located(NamedTuple):
+    """Says that row i is number `at[i]` of `lookups[which[i]]`."""
+
+    lookups: list[Lookup]
+    which: Ints
+    at: Ints
+
+
+class Indexes:
+    """Reads a dataset's indexes, from any thread.
+
+    A shard's pages serve until as many rows have been read from pages as the dataset has. From then
+    on whole indexes are the cheaper way, if they all fit in memory.
+
+    No lock guards what is kept, since a fork could copy one while it is held. At worst two threads
+    load the same index.
+    """
+
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self._store, self._manifest = store, manifest
+        self._budget, self._rows = available_memory() * _INDEX_SHARE, manifest.samples
+        #: By the shard, and by whether they list its members by feature.
+        self._whole: dict[tuple[int, bool], Lookup] = {}
+        self._directories: dict[int, Directory] = {}
+        self._has_pages = np.array([shard.pages is not None for shard in manifest.shards])
+        self._page_files = [shard.pages or shard.index for shard in manifest.shards]
+        #: The rows that were read from pages, and the bytes of their lookups.
+        self._paged_rows = self._paged_bytes = 0
+
+    def find(
+        self, shards: Ints, which: Ints, local: Ints, by_feature: bool, pool: Executor
+    ) -> Located:
+        """Look up row `local[i]` of shard `shards[which[i]]`."""
+        is_paged = self._has_pages[shards] & self._prefers_pages()
+        if not is_paged.any():
+            return Located(self._load(shards.tolist(), by_feature, pool), which, local)
+        lookups = self._load(shards[~is_paged].tolist(), by_feature, pool)
+        found = Located(lookups, (np.cumsum(~is_paged) - 1)[which], local.copy())
+        for group in self._alike(shards[is_paged].tolist(), pool):
+            numbers = np.full(len(shards), -1)
+            numbers[shards.searchsorted(group)] = np.arange(len(group))
+            own = np.flatnonzero(numbers[which] >= 0) if len(group) < len(shards) else slice(None)
+            lookup, found.at[own] = self._read_pages(
+                group, numbers[which[own]], local[own], by_feature, pool
+            )
+            found.which[own] = len(lookups)
+            lookups.append(lookup)
+        return found
+
+    def _prefers_pages(self) -> bool:
+        if self._paged_rows < self._rows:
+            return True
+        return self._paged_bytes / self._paged_rows * self._rows > self._budget
+
+    def _load(self, shards: list[int], by_feature: bool, pool: Executor) -> list[Lookup]:
+        """Return whole indexes, from a cache that forgets the oldest."""
+
+        def read(key: tuple[int, bool]) -> Lookup:
+            shard = self._manifest.shards[key[0]]
+            index = read_index(self._store, self._manifest, shard)
+            return make_lookup(index, self._manifest, by_feature, self._store.url(shard.index.path))
+
+        cached = {key: self._whole.get(key) for key in ((one, by_feature) for one in shards)}
+        absent = [key for key, entry in cached.items() if entry is None]
+        loaded = dict(zip(absent, pool.map(read, absent), strict=True))
+        if loaded:
+            self._whole.update(loaded)
+            entries = self._whole.copy()
+            excess = sum(lookup.nbytes for lookup in entries.values()) - self._budget
+            for key, lookup in entries.items():
+                if excess > 0 and key not in cached:
+                    self._whole.pop(key, None)
+                    excess -= lookup.nbytes
+        return [lookup or loaded[key] for key, lookup in cached.items()]
+
+    def _alike(self, shards: list[int], pool: Executor) -> Iterable[list[int]]:
+        """Group shards whose pages can be parsed together."""
+        entries = self._manifest.shards
+        absent = [shard for shard in shards if shard not in self._directories]
+        read = pool.map(partial(Directory.read, self._store), (entries[one] for one in absent))
+        self._directories.update(zip(absent, read, strict=True))
+        groups = defaultdict(list)
+        for shard in shards:
+            groups[self._directories[shard].schema, entries[shard].kind].append(shard)
+        return groups.values()
+
+    def _read_pages(
+        self, shards: list[int], which: Ints, local: Ints, by_feature: bool, pool: Executor
+    ) -> tuple[Lookup, Ints]:
+        """Return the lookup of the pages that hold some rows, and each row's number in it."""
+        directories = [self._directories[shard] for shard in shards]
+        entries = [self._manifest.shards[shard] for shard in shards]
+        firsts = edges_of(np.array([len(one.starts) for one in directories]))
+        page, within = np.divmod(local, PAGE_ROWS)
+        page += firsts[which]
+        position = np.zeros(firsts[-1], np.int64)
+        position[page] = 1
+        pages = np.flatnonzero(position)
+        owners = firsts.searchsorted(pages, "right") - 1
+        pages_there = pages - firsts[owners]
+        rows = np.array([one.samples for one in entries])[owners] - pages_there * PAGE_ROWS
+        position[pages] = (edges := edges_of(rows.clip(max=PAGE_ROWS)))[:-1]
+
+        listed = take_rows([one.entries for one in directories], owners, pages_there)
+        table = np.zeros(len(pages), MEMBER)
+        table["start"] = take_rows([one.starts for one in directories], owners, pages_there)
+        table["length"] = table["size"] = listed["end"] - table["start"]
+        table["source"], table["crc_after"] = owners, listed["crc"]
+        sources = Sources.of(self._store, self._page_files, shards)
+        data = Members(bring_near(sources, table, 0, pool), table).joined()
+
+        url, size = self._store.url(self._page_files[shards[0]].path), int(listed["unpacked"].sum())
+        schema, kind = directories[0].schema, entries[0].kind
+        index = parse_pages(data.data, size, schema, self._manifest, kind, url)
+        if len(index.values) != edges[-1]:
+            raise damaged(url, "its pages do not have the rows that the manifest says")
+        lookup = make_lookup(index, self._manifest, by_feature, url)
+        self._paged_rows += len(index.values)
+        self._paged_bytes += lookup.nbytes
+        return lookup, position[page] + within

@@ -1,0 +1,81 @@
+"""An index as pages of a few rows, so that a loader reads little more of it than it needs.
+
+Parquet's row groups would do the same, at many times the cost for each. Here any pages, of any
+shards, are unpacked and parsed together in one call.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tarfold.core.checksum import crc32c
+from tarfold.shards.arrays import Ints, ceil_div
+from tarfold.shards.format.checked import read_head
+from tarfold.shards.format.index import ShardIndex, in_schema, lay_out, loaded_columns
+from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.format.shard import FileKind, Shard
+from tarfold.shards.storage.store import Store, damaged
+
+PAGE_ROWS = 256
+#: The CRC of a shard's tar up to each row.
+_BEFORE = "crc_before"
+#: For each page: where it ends in the file, its size when unpacked, and the CRC of its bytes.
+_ENTRY = np.dtype([("end", "<i8"), ("unpacked", "<u4"), ("crc", "<u4")])
+#: With a smaller index, or a smaller share of the data's size, each of 256 ranks can read it all.
+_LEAST_ROWS, _LEAST_SHARE = 4 * PAGE_ROWS, 1 / 256
+
+
+class Directory(NamedTuple):
+    """The head of a file of pages."""
+
+    #: An `_ENTRY` for each page, and where each begins.
+    entries: NDArray[np.void]
+    starts: Ints
+    #: The Arrow message with the pages' columns.
+    schema: bytes
+
+    @classmethod
+    def read(cls, store: Store, shard: Shard) -> "Directory":
+        assert shard.pages is not None
+        head, count = read_head(store, shard.pages), ceil_div(shard.samples, PAGE_ROWS)
+        if len(head) < count * _ENTRY.itemsize:
+            raise damaged(store.url(shard.pages.path), "it does not list all of its pages")
+        entries = np.frombuffer(head, _ENTRY, count).copy()
+        starts = np.append(len(head), entries["end"][:-1])
+        return cls(entries, starts, bytes(head[entries.nbytes :]))
+
+
+def wants_pages(rows: int, index_size: int, data_size: int) -> bool:
+    """Say whether an index is large enough to be written as pages too."""
+    return rows > _LEAST_ROWS and index_size > data_size * _LEAST_SHARE
+
+
+def pages_bytes(table: pa.Table, manifest: Manifest, kind: FileKind) -> tuple[bytes, bytes]:
+    """Write an index as pages. Returns the file's head, and the rest."""
+    table = table.select(loaded_columns(manifest))
+    index = lay_out(table, manifest, kind, "")
+    table = table.append_column(_BEFORE, pa.array(index.crc_before[index.first[:-1]]))
+    slices = (table.slice(at, PAGE_ROWS) for at in range(0, len(table), PAGE_ROWS))
+    messages = [one.combine_chunks().to_batches()[0].serialize() for one in slices]
+    pages = [pa.compress(message, "zstd", asbytes=True) for message in messages]
+    entries, schema = np.empty(len(pages), _ENTRY), table.schema.serialize().to_pybytes()
+    entries["end"] = entries.nbytes + len(schema) + np.cumsum(list(map(len, pages)))
+    entries["unpacked"], entries["crc"] = list(map(len, messages)), list(map(crc32c, pages))
+    return entries.tobytes() + schema, b"".join(pages)
+
+
+def parse_pages(
+    data: Any, unpacked: int, schema: bytes, manifest: Manifest, kind: FileKind, url: str
+) -> ShardIndex:
+    """Lay out the rows of some pages, which lie end to end in `data` and are checked."""
+    try:
+        stream = b"".join([schema, pa.decompress(data, unpacked, "zstd")])
+        table = pa.ipc.open_stream(stream).read_all().combine_chunks()
+        table.validate(full=True)
+        before = table[_BEFORE].to_numpy()
+        table = in_schema(table, manifest, loaded_columns(manifest), len(table))
+    except (pa.ArrowException, KeyError, OSError) as error:
+        raise damaged(url, f"it is not this dataset's index ({error})") from None
+    return lay_out(table, manifest, kind, url, before)
