@@ -162,7 +162,9 @@ def _plan_row(name: str, count: int) -> str:
     file = Split("generated", "generated", 0, "none", TFRecords())
     task = Task(options, (file,), (Source(file.name, 0, "none", 0),), "", "")
     start = time.perf_counter()
-    plan = make_plan([Scan(file, count, rows, kept, stats, file.path)], task)
+    scans = [Scan(file, count, rows, kept, stats, file.path)]
+    del rows, kept
+    plan = make_plan(scans, task)
     seconds = time.perf_counter() - start
     assert sum(len(shard.rows) for shard in plan.shards) == count
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

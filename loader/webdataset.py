@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Generator, Iterator
 from concurrent.futures import Executor
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from tarfold.shards.format.features import INDEX, LABEL, MASK
 from tarfold.shards.format.index import feature_column
 from tarfold.shards.format.tar import BLOCK, member_suffix, sample_key
 from tarfold.shards.records.columns import columns_of
-from tarfold.shards.records.samples import members_of
+from tarfold.shards.records.samples import files_of
 from tarfold.shards.records.stored import stored_record
 from tarfold.shards.records.values import interpret
 from tarfold.shards.workers import ahead, in_one_process
@@ -132,8 +132,11 @@ def _rebuilt(reader: Reader, rows: Ints, pool: Executor) -> tuple[RawSamples, li
     if manifest.label_kind == "multi":
         bounds = zip(pairwise(labels.first.tolist()), labels.present, strict=True)
         spelt = [spelt[start:stop] if is_there else None for (start, stop), is_there in bounds]
-    samples = members_of(manifest, spelt, interpret(features, {}, columns))
-    return raw, [{one.suffix: one.head + one.data for one in sample} for sample in samples]
+    counts, _, suffixes, heads, contents = files_of(
+        manifest, spelt, interpret(features, {}, columns)
+    )
+    files = zip(suffixes, map(bytes.__add__, heads, map(bytes, contents)), strict=True)
+    return raw, [dict(islice(files, count)) for count in counts.tolist()]
 
 
 class Pipeline(webdataset.FluidWrapper):  # type: ignore[misc]

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 from numpy.typing import NDArray
 
 from tarfold.shards.arrays import Ints
 from tarfold.shards.format import TRAIN_ONLY
 from tarfold.shards.format.manifest import Leak
 from tarfold.shards.format.shard import Barred
+from tarfold.shards.records.strings import Strings
 from tarfold.shards.tables.values import as_text
 
 Words = NDArray[np.uint64]
@@ -37,14 +37,12 @@ class Keys(NamedTuple):
 
 def hashes(values: pa.Array | None, count: int) -> Words:
     """Hash each record's value as text. An absent or empty one gives 0."""
+    words = np.zeros(count, np.uint64)
     if values is None:
-        return np.zeros(count, np.uint64)
-    encoded = values.dictionary_encode()
-    texts = as_text(encoded.dictionary).cast(pa.large_binary())
-    chunks = (texts.slice(start, _CHUNK).to_pylist() for start in range(0, len(texts), _CHUNK))
-    digests = (xxhash.xxh3_64_intdigest(text) if text else 0 for chunk in chunks for text in chunk)
-    known = np.append(np.fromiter(digests, np.uint64, len(texts)), np.uint64(0))
-    words: Words = known[encoded.indices.fill_null(-1).to_numpy()]
+        return words
+    for start in range(0, count, _CHUNK):
+        texts = Strings.from_arrow(as_text(values[start : start + _CHUNK]).fill_null(""))
+        words[start : start + _CHUNK] = texts.hashes() * (texts.sizes > 0)
     return words
 
 

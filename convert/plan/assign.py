@@ -50,7 +50,7 @@ def assign_folds(
         result[records] = _given_folds(options, given.take(records), warnings)
         count = options.folds or max(int(result.max()) + 1, 1)
     elif len(records):
-        sets, existing = _ties(keys.take(records), options, base, labels[0].width if labels else 0)
+        sets, existing = _ties(keys, records, options, base, labels[0].width if labels else 0)
         result[records] = deal_folds(labels, records, identity, count, options.seed, sets, existing)
         if options.group is not None and (alone := int((keys.group[records] == 0).sum())):
             warnings.append(f"{alone:,} records have no {options.group!r}: each is its own group")
@@ -59,9 +59,12 @@ def assign_folds(
 
 
 def _ties(
-    keys: Keys, options: Options, base: Base | None, width: int
+    keys: Keys, records: Ints, options: Options, base: Base | None, width: int
 ) -> tuple[Ints | None, Existing | None]:
     """Find which records must stay together, and which must join samples that are there already."""
+    if not (base or options.group is not None or options.group_duplicates):
+        return None, None
+    keys = keys.take(records)
     in_folds = np.flatnonzero(base.folds >= 0) if base else np.empty(0, np.int64)
     both = base.keys.take(in_folds).then(keys) if base else keys
     links = [both.group] if options.group is not None else []

@@ -1,8 +1,8 @@
 """All scans as one set of records, joined with the user's tables, and the values of its roles."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,13 @@ from tarfold.convert.folds.labels import Known, Labels, find_labels
 from tarfold.convert.plan.carry import carried_features, with_carried
 from tarfold.convert.records.lists import MAX_KEPT_BYTES, MAX_KEPT_ITEMS, join_columns, kept_column
 from tarfold.convert.records.python import to_value
+from tarfold.convert.records.record import ROW
 from tarfold.convert.scan.scanner import Scan, check_feature_count, merge_scans
 from tarfold.convert.schema.infer import ScanOptions, Schema, infer_schema
 from tarfold.convert.schema.suggest import is_one_value, is_short_list
 from tarfold.convert.tables.join import KeptValues, join_tables
 from tarfold.convert.task import Task
-from tarfold.shards.arrays import Ints
+from tarfold.shards.arrays import Ints, edges_of
 from tarfold.shards.errors import DataError
 from tarfold.shards.format import TRAIN_ONLY, UNLABELLED
 from tarfold.shards.format.media import BINARY_SUFFIXES, NUMBER_SUFFIXES, member_format
@@ -65,7 +66,7 @@ class Gathered:
 
         Those are the samples of an indexed dataset that a table gives their first label.
         """
-        folds, task = self.rows["fold"].astype(np.int64), self.task
+        folds, task = self.rows["fold"], self.task
         if not (task.roots and label and self.were_labelled is not None):
             return folds, 0
         if not self.were_labelled.any():  # then the label itself is new
@@ -115,21 +116,29 @@ class Gathered:
         return self.columns.values[name]
 
 
-def gather(scans: Sequence[Scan], task: Task) -> Gathered:
-    """Put the scans together, join the tables to them, and infer the schema."""
-    options = task.stored_options
-    rows = np.concatenate([scan.rows for scan in scans])
+def gather(scans: list[Scan], task: Task) -> Gathered:
+    """Put the scans together, join the tables to them, and infer the schema.
+
+    The scans give up their rows and values, so that memory never holds those twice.
+    """
+    options, edges = task.stored_options, edges_of(np.array([scan.records for scan in scans]))
+    values = {name: join_columns([scan.kept[name] for scan in scans]) for name in options.keep}
+    rows = np.empty(edges[-1], ROW)
+    for at in range(len(scans)):
+        rows[edges[at] : edges[at + 1]] = scans[at].rows
+        scans[at] = replace(scans[at], rows=np.empty(0, ROW), kept={})
+    pa.default_memory_pool().release_unused()
     files = np.repeat(np.arange(len(scans), dtype=np.int32), [scan.records for scan in scans])
     if task.roots:  # their places in their files, which an index keeps
         rows["data"] = np.arange(len(rows))
     stats, count = merge_scans(scans)
-    values = {name: join_columns([scan.kept[name] for scan in scans]) for name in options.keep}
     for name, column in values.items():
         if (one := stats.get((name, False))) and one.type in NUMBER_TYPES:
             values[name] = column.cast(pa.large_list(pa.from_numpy_dtype(NUMBER_TYPES[one.type])))
     if task.datasets:
         order = np.lexsort((rows["record"], rows["origin"]))
-        rows, files = rows[order], files[order]
+        files = files[order]
+        reorder(rows, order)
         values = {name: column.take(order) for name, column in values.items()}
     for name in options.roles:
         one = stats.get((name, False))
@@ -163,6 +172,12 @@ def gather(scans: Sequence[Scan], task: Task) -> Gathered:
     return Gathered(
         task, rows, files, columns, schema, [*warnings, *schema.warnings], were_labelled
     )
+
+
+def reorder(rows: NDArray[Any], order: Ints) -> None:
+    """Put the rows in this order, with room for one field to spare."""
+    for name in rows.dtype.names or ():
+        rows[name] = rows[name][order]
 
 
 def _places(task: Task, rows: NDArray[Any]) -> pa.Array:

@@ -1,37 +1,34 @@
 """The plan: from the scans' rows alone, each record's fold, shard and position."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import xxhash
-from numpy.typing import NDArray
 
-from tarfold.convert.folds.keys import Keys, find_barred, find_leaks, hashes
-from tarfold.convert.folds.labels import Labels
-from tarfold.convert.plan.append import Base, merge_features
-from tarfold.convert.plan.assign import assign_folds
+from tarfold.convert.folds.keys import find_barred, find_leaks
+from tarfold.convert.plan.append import Base
+from tarfold.convert.plan.dealt import Dealt
+from tarfold.convert.plan.draft import draft_manifest
 from tarfold.convert.plan.gaps import gap_warnings
-from tarfold.convert.plan.gather import Gathered, gather
-from tarfold.convert.plan.shards import Layout, Plan, ShardPlan, as_they_lie, cut_shards
+from tarfold.convert.plan.gather import gather
+from tarfold.convert.plan.shards import Layout, Plan, ShardPlan
 from tarfold.convert.scan.reread import DataFile
 from tarfold.convert.scan.scanner import Scan
-from tarfold.convert.schema.sizes import stored_sizes
 from tarfold.convert.task import Task
 from tarfold.shards.arrays import Ints, edges_of
 from tarfold.shards.errors import DataError
-from tarfold.shards.format import UNLABELLED, VERSION
-from tarfold.shards.format.manifest import Leak, Manifest, Part, digest
-from tarfold.shards.format.shard import Barred, ClassCounts, Outside, Share, fold_folder, pack_folds
+from tarfold.shards.format.manifest import Manifest, Part, digest
+from tarfold.shards.format.shard import Barred, fold_folder
+from tarfold.shards.lists import firsts
 from tarfold.shards.machine import available_memory
 from tarfold.shards.sizes import size_text
 
 MAX_RECORDS = 100_000_000
 #: The most that the planner was seen to need, with groups and multi-labels, and the least.
-BYTES_PER_RECORD, _LEAST_BYTES_PER_RECORD = 700, 400
+BYTES_PER_RECORD, _LEAST_BYTES_PER_RECORD = 600, 200
 
 
 def require_plannable(records: int) -> None:
@@ -49,45 +46,26 @@ def require_plannable(records: int) -> None:
         )
 
 
-def make_plan(scans: Sequence[Scan], task: Task) -> Plan:
+def make_plan(scans: list[Scan], task: Task) -> Plan:
     """Plan all shards from the scans, which are in the order of the task's splits."""
     require_plannable(sum(scan.records for scan in scans))
     options, records = task.options, gather(scans, task)
-    rows, count = records.rows, len(records.rows)
     base = Base.read(task.root, task.base) if task.base else None
     labels = records.labels()
-    ids, groups = records.values(options.id, "--id"), records.values(options.group, "--group")
-    keys = Keys(rows["content"], hashes(ids, count), hashes(groups, count))
-    if (repeats := base.count_held(rows, keys) if base else 0) == count:
-        raise DataError(
-            f"{task.root} already has all the records of {task.where}", fix="other sources"
-        )
-    identity = np.where(keys.id != 0, keys.id, np.arange(count, dtype=np.uint64))
-    given = records.values(options.fold_from, "--fold-from")
-    earlier, gained = records.earlier_folds(labels[0] if labels else None)
-    folds = assign_folds(labels, keys, identity, earlier, given, options, base)
+    dealt = Dealt.of(records, labels, base)
 
-    cuts: Sequence[tuple[int | None, Ints]]
-    if task.roots:
-        sizes, cuts = np.zeros(count), list(as_they_lie(records.files, rows["data"]))
-    else:
-        strata = labels[0].strata() if labels else np.zeros(count, np.int64)
-        sizes = stored_sizes(records.schema, rows["size"])
-        cuts = list(cut_shards(folds.of, strata, identity, sizes, options))
-    order = np.concatenate([members for _, members in cuts])
-
-    # From here on the old samples count too, and everything is by dataset row.
+    # From here on the old samples count too.
     old = base.manifest.shards if base else ()
-    edges = edges_of(np.array([*(s.samples for s in old), *(len(members) for _, members in cuts)]))
-    all_keys = base.keys.then(keys.take(order)) if base else keys.take(order)
-    all_folds = np.append(base.folds if base else np.empty(0, np.int64), folds.of[order])
-    leaks, barred = tuple(find_leaks(all_keys, all_folds)), find_barred(all_keys, all_folds, edges)
-    draft = _draft(scans, task, records, labels, folds.count, leaks)
+    edges = edges_of(np.array([*(shard.samples for shard in old), *np.diff(dealt.edges)]))
+    keys = base.keys.then(dealt.keys) if base else dealt.keys
+    folds = np.append(base.folds, dealt.folds.of) if base else dealt.folds.of
+    leaks, barred = tuple(find_leaks(keys, folds)), find_barred(keys, folds, edges)
+    draft = draft_manifest(scans, task, records, labels, dealt.folds.count, leaks)
 
-    planner = _Planner(records, labels[0] if labels else None, keys, sizes, folds.of, draft)
+    records.rows["origin"] += len(draft.sources) - len(task.origins)
     shards = [
-        planner.shard(number, fold, members, int(edges[number]))
-        for number, (fold, members) in enumerate(cuts, len(old))
+        replace(dealt.shard(at), number=number, first_row=int(edges[number]))
+        for at, number in enumerate(range(len(old), len(edges) - 1))
     ]
     plan = _plan_hash(draft, shards)
     # Parquet files name the library that wrote them.
@@ -102,16 +80,14 @@ def make_plan(scans: Sequence[Scan], task: Task) -> Plan:
 
     def sample_name(row: int) -> str:
         at = row - int(edges[len(old)])
-        value = ids[order[at]].as_py() if ids is not None and at >= 0 else None
+        ids = records.columns.values[options.id] if options.id and at >= 0 else None
+        value = None if ids is None else firsts(ids.slice(dealt.order[at], 1))[0].as_py()
         value = value.decode("utf-8", "replace") if isinstance(value, bytes) else value
         return f"row {row}" + ("" if value is None else f" ({value!r})")
 
-    warnings = [*records.warnings, *records.misspellings(), *folds.warnings]
-    warnings += _fold_warnings(task, earlier, folds.of, gained)
+    warnings = [*records.warnings, *records.misspellings(), *dealt.folds.warnings]
     warnings += _barred_warning(barred, edges)
     warnings += gap_warnings(draft.features, draft.records)
-    if repeats:
-        warnings.append(f"{repeats:,} of the {count:,} new records are in {task.root} already")
     for leak in leaks:
         example = " and ".join(map(sample_name, leak.examples[0][:2]))
         can_join = leak.crossing_sets and leak.kind != "group" and not options.fold_from
@@ -119,54 +95,6 @@ def make_plan(scans: Sequence[Scan], task: Task) -> Plan:
         warnings.append(f"{leak.describe()}, such as {example}{advice}")
     shards = [_named(replace(one, barred=barred.get(one.number, ())), name, plan) for one in shards]
     return Plan(layout, tuple(shards), tuple(warnings))
-
-
-@dataclass(frozen=True)
-class _Planner:
-    records: Gathered
-    label: Labels | None
-    keys: Keys
-    sizes: NDArray[np.float64]
-    folds: Ints
-    draft: Manifest
-
-    def shard(self, number: int, fold: int | None, members: Ints, first_row: int) -> ShardPlan:
-        rows, columns = self.records.rows[members], self.records.columns
-        rows["origin"] += len(self.draft.sources) - len(self.records.task.origins)
-        none = np.full(len(members), UNLABELLED, np.int32)
-        labels = self.label.column(members) if self.label else none
-        keys = self.keys.take(members)
-        return ShardPlan(
-            number=number,
-            fold=fold,
-            first_row=first_row,
-            class_counts=() if fold is None else self._class_counts(members),
-            rows=rows,
-            files=self.records.files[members],
-            sizes=self.sizes[members].astype(np.float32),
-            columns=pa.table({"label": labels, "id_hash": keys.id, "group_hash": keys.group}),
-            added=pa.table({name: columns.values[name].take(members) for name in columns.added}),
-            outside=self._outside(members) if fold is None else None,
-        )
-
-    def _class_counts(self, members: Ints) -> ClassCounts:
-        counts = np.bincount(self.label.of(members)[1]) if self.label else np.empty(0, np.int64)
-        return tuple((int(at), int(counts[at])) for at in np.flatnonzero(counts))
-
-    def _outside(self, members: Ints) -> Outside:
-        task, folds = self.records.task, self.folds[members]
-        split, shares = task.splits[self.records.files[members[0]]], []
-        for fold in np.unique(folds).tolist():
-            own = members[folds == fold]
-            shares.append(Share(fold, len(own), self._class_counts(own)))
-        dealt: dict[str, Any] = {"shares": tuple(shares), "folds": pack_folds(folds)}
-        if split.shard:
-            whole = Outside("shard", "none", split.shard.end, (), "")
-            return replace(split.shard.outside or whole, **dealt, plan="", restarts=None)
-        assert split.format.kind is not None
-        specs = task.stored_options.all_specs.items()
-        arrays = tuple((name, str(spec)) for name, spec in specs if spec.meaning == "array")
-        return Outside(split.format.kind, split.compression, 0, **dealt, arrays=arrays)
 
 
 def _named(shard: ShardPlan, name: str, plan: str) -> ShardPlan:
@@ -213,56 +141,6 @@ def _canonical_bytes(values: Any) -> bytes:
     if pa.types.is_large_binary(values.type):
         return repr(values.to_pylist()).encode()
     return bytes(values.to_numpy().tobytes())
-
-
-def _draft(
-    scans: Sequence[Scan],
-    task: Task,
-    records: Gathered,
-    labels: Sequence[Labels],
-    folds: int,
-    leaks: tuple[Leak, ...],
-) -> Manifest:
-    base, options, schema = task.base, task.options, records.schema
-    counts = np.bincount(records.rows["origin"], minlength=len(task.origins)).tolist()
-    sources = (replace(one, records=n) for one, n in zip(task.origins, counts, strict=True))
-    earlier = [base, *task.whole_datasets] if base else task.whole_datasets
-    return Manifest(
-        features=merge_features(base.features, schema) if base else schema.features,
-        classes=labels[0].classes if labels else task.known.classes,
-        num_folds=folds,
-        label=labels[0].name if labels else None,
-        label_kind=labels[0].kind if labels else None,
-        label_edges=labels[0].edges if labels else (),
-        id=options.id,
-        group=options.group,
-        options=options.for_manifest | {"kinds": {one.name: one.kind for one in labels}},
-        commands=(*(command for one in earlier for command in one.commands), task.command),
-        leaks=leaks,
-        sources=(*(base.sources if base else ()), *sources),
-        lost=tuple(chain(*(one.lost for one in earlier), *(scan.lost for scan in scans))),
-        shards=base.shards if base else (),
-        roots=task.roots or (base.roots if base else ()),
-        order=2 if task.roots or (base and base.version > 1) else 1,
-        version=base.version if base and not task.roots else VERSION,
-    )
-
-
-def _fold_warnings(task: Task, earlier: Ints, now: Ints, gained: int) -> Iterator[str]:
-    if gained:
-        yield f"{gained:,} samples have their first label from a table, so they are train-only"
-    moved = int(((earlier != now) & (earlier >= UNLABELLED) & (now >= 0)).sum())
-    if (
-        moved
-        and task.options.has_earlier_folds
-        and task.tables
-        and not (task.roots or task.options.fold_from)
-    ):
-        yield (
-            f"with --table, reshard deals the folds anew, and {moved:,} samples are in another "
-            "one now; `tarfold index DATASET --table FILE` keeps the folds, and makes newly "
-            "labelled samples train-only"
-        )
 
 
 def _barred_warning(barred: dict[int, Barred], edges: Ints) -> Iterator[str]:

@@ -24,8 +24,8 @@ MAX_SHARDS = 1_000_000
 
 def cut_shards(
     folds: Ints, strata: Ints, identity: Words, sizes: NDArray[np.float64], options: Options
-) -> Iterator[tuple[int, Ints]]:
-    """Yield each shard's fold and records: as few shards as fit the size, and near-equal."""
+) -> Iterator[Ints]:
+    """Yield each shard's records, fold by fold: as few shards as fit the size, and near-equal."""
     if min(sizes.sum() / options.shard_size, len(sizes)) > MAX_SHARDS:
         raise DataError(
             f"shards of {options.shard_size:,} bytes would make over {MAX_SHARDS:,} files",
@@ -38,15 +38,13 @@ def cut_shards(
         count = min(int(np.ceil(ends[-1] / options.shard_size)), len(members))
         # A sample goes to the shard that holds its middle.
         shard = ((ends - sizes[members] / 2) * (count / ends[-1])).astype(np.int64)
-        for part in np.split(members, np.flatnonzero(np.diff(shard)) + 1):
-            yield fold, part
+        yield from np.split(members, np.flatnonzero(np.diff(shard)) + 1)
 
 
-def as_they_lie(files: NDArray[np.int32], places: Ints) -> Iterator[tuple[None, Ints]]:
+def as_they_lie(files: NDArray[np.int32], places: Ints) -> Iterator[Ints]:
     """Yield the records of each file that has any, in the order of their places."""
     order = np.argsort(places, kind="stable")
-    for members in np.split(order, np.flatnonzero(np.diff(files[order])) + 1):
-        yield None, members
+    yield from np.split(order, np.flatnonzero(np.diff(files[order])) + 1)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Hashing what a record shows, so that copies under other names or labels are found."""
 
-from collections import deque
 from collections.abc import Collection
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -34,15 +34,19 @@ def content_hashes(columns: Columns, count: int, ignored: Collection[str]) -> ND
     best = np.full(count, _EMPTY)
     for _, column, ranks in ranked:
         best[column.records] = np.minimum(best[column.records], ranks)
-    hashers = np.array([xxhash.xxh3_64() for _ in range(count)], object)
+    owners, pieces = [np.empty(0, np.int64)], list[Any]()
     for name, column, ranks in ranked:
         if (counts := (ranks == best[column.records]) & (ranks != _EMPTY)).any():
-            owners, items = _chosen_items(column, counts)
+            own, items = _chosen_items(column, counts)
             heads = map(partial(_head, name), items.sizes.tolist())
-            pieces: list[Any] = [None] * (2 * len(items))
-            pieces[0::2], pieces[1::2] = heads, items.views()
-            deque(map(xxhash.xxh3_64.update, hashers[owners.repeat(2)], pieces), 0)
-    digests = np.fromiter(map(xxhash.xxh3_64.intdigest, hashers), np.uint64, count)
+            pieces += chain.from_iterable(zip(heads, items.buffers(), strict=True))
+            owners.append(own.repeat(2))
+    of_piece = np.concatenate(owners)
+    if len(owners) > 2:
+        pieces = list(map(pieces.__getitem__, of_piece.argsort(kind="stable").tolist()))
+    edges = edges_of(np.bincount(of_piece, minlength=count)).tolist()
+    contents = map(b"".join, map(pieces.__getitem__, map(slice, edges, edges[1:])))
+    digests = np.fromiter(map(xxhash.xxh3_64_intdigest, contents), np.uint64, count)
     digests[best == _EMPTY] = 0
     return digests
 

@@ -7,7 +7,6 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
 
 from tarfold.convert.records.record import load
 from tarfold.convert.scan.scanner import Scan
@@ -45,9 +44,7 @@ def pull_records(
         with os_errors("read", path := files[number].path), open(path, "rb", buffering=0) as file:
             for _, room, start in group:
                 os.preadv(file.fileno(), [room], start)
-    views = records.views()
-    hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, views), np.uint64, len(views))
-    if len(wrong := np.flatnonzero(hashes != rows["hash"])):
+    if len(wrong := np.flatnonzero(records.hashes() != rows["hash"])):
         raise changed(f"record {rows['record'][wrong[0]]} of {files[numbers[wrong[0]]].source}")
     return _parsed([files[number].format for number in numbers.tolist()], records)
 

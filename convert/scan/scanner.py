@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 from numpy.typing import NDArray
 
 from tarfold.convert.records.lists import join_columns, kept_column
@@ -123,18 +122,18 @@ def sum_up(
         shaped = sums.add(run)
         if split.in_place:
             notes.append(RunNotes.of(run, shaped, options))
-        rows, data = run.rows, run.data.views()
+        rows, data = run.rows, run.data
         if len(data):  # an index has none, and its rows are filled already
-            edges = spilled + edges_of(run.data.sizes)
+            edges = spilled + edges_of(data.sizes)
             rows["data"] = edges[:-1] if header is None else rows["offset"] + header
-            rows["size"], spilled = run.data.sizes, edges[-1]
-            rows["hash"] = np.fromiter(map(xxhash.xxh3_64_intdigest, data), np.uint64, len(data))
+            rows["size"], spilled = data.sizes, edges[-1]
+            rows["hash"] = data.hashes()
             rows["first_hash"] = np.where(rows["first_hash"], rows["first_hash"], rows["hash"])
             rows["content"] = content_hashes(run.columns, len(rows), sums.no_content)
         if split.train_only:
             rows["fold"] = TRAIN_ONLY
         all_rows.append(rows)
-        copy(data)
+        copy(data.buffers() if spill else ())
         after_run()
     kept = {name: join_columns(parts) for name, parts in sums.kept.items()}
     rows = np.concatenate(all_rows)

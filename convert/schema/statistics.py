@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tarfold.convert.schema.names import is_named_like_a_mask
 from tarfold.convert.schema.probe import PROBED_STARTS, Kind, count_values, probe, probe_npy
@@ -247,7 +248,7 @@ class FeatureStats:
             self._join(None, ItemGroup(int(is_plain.sum()), place(owners[is_plain.argmax()]), ()))
             short = items[is_plain & (sizes <= _TALLY_BYTES)]
             self.tally_full |= len(short) < int(is_plain.sum())
-            self._count(Counter(short.tolist()).items())
+            self._count_all(short.to_arrow())
         return sizes
 
     def _add_shaped(self, kind: Kind, shape: tuple[int, ...], place: Place) -> None:
@@ -274,6 +275,15 @@ class FeatureStats:
             known.merge(group)
         else:
             self.groups[key] = group
+
+    def _count_all(self, values: pa.Array) -> None:
+        distinct, counts = pc.value_counts(values).flatten()
+        is_known = np.asarray(pc.is_in(distinct, pa.array(list(self.tally), values.type)))
+        # One more than there is room for shows that the tally is full.
+        counted = is_known | (np.cumsum(~is_known) <= self.tally_limit + 1)
+        self._count(
+            zip(*(one.filter(counted).to_pylist() for one in (distinct, counts)), strict=True)
+        )
 
     def _count(self, pairs: Iterable[tuple[Any, int]]) -> None:
         for value, count in pairs:

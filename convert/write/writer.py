@@ -1,7 +1,7 @@
 """Writing one shard and its index from its plan."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from tarfold.convert.write.indexes import finish_shard, index_rows
 from tarfold.convert.write.output import Output, Receipt
 from tarfold.convert.write.routes import spill_offsets
 from tarfold.core.checksum import crc32c
-from tarfold.shards.arrays import cut_runs
+from tarfold.shards.arrays import cut_runs, edges_of
 from tarfold.shards.format import tar
 from tarfold.shards.format.index import (
     feature_column,
@@ -21,7 +21,7 @@ from tarfold.shards.format.index import (
 )
 from tarfold.shards.format.shard import File
 from tarfold.shards.records.columns import from_arrow
-from tarfold.shards.records.samples import Member, members_of
+from tarfold.shards.records.samples import SampleFiles, files_of
 from tarfold.shards.records.values import interpret
 
 _PADDING = [bytes(size) for size in range(tar.BLOCK)]
@@ -50,16 +50,16 @@ def write_shard(
             for name in plan.added.column_names:  # a table's values replace the records' own
                 columns[name, False] = from_arrow(plan.added[name][run].combine_chunks())
             values = list(interpret(manifest.features, layout.specs, columns))
-            samples = members_of(manifest, plan.columns["label"][run].to_pylist(), values)
+            samples = files_of(manifest, plan.columns["label"][run].to_pylist(), values)
             data, members = stream.add(plan.first_row + run.start, samples)
             file.write(data)
             lists = {
-                one.feature.name: one.index_column(len(samples))
+                one.feature.name: one.index_column(len(samples.counts))
                 for one in values
                 if feature_column(one.feature)
             }
             batches.append(index_rows(manifest, plan, run, members, lists))
-            advance(len(samples))
+            advance(len(samples.counts))
         file.write(stream.end())
     data_file = File(plan.tar_path, stream.size, stream.crc, stream.hasher.hexdigest())
     return finish_shard(plan, manifest, data_file, pa.concat_tables(batches), output)
@@ -73,30 +73,23 @@ class _TarStream:
         self.crc = 0
         self.hasher = xxhash.xxh3_128()
 
-    def add(
-        self, first_row: int, samples: Sequence[Sequence[Member]]
-    ) -> tuple[bytes, dict[str, pa.Array]]:
+    def add(self, first_row: int, files: SampleFiles) -> tuple[bytearray, dict[str, pa.Array]]:
         """Return the samples' bytes, and their member columns for the index."""
-        pieces: list[Any] = []
-        for row, members in enumerate(samples, first_row):
-            key = tar.sample_key(row).encode("ascii")
-            for _, suffix, head, content in members:
-                size = len(head) + len(content)
-                header = tar.member_header(key, suffix, size)
-                pieces += header, head, content, _PADDING[-size % tar.BLOCK]
-        data = b"".join(pieces)
-        flat = [member for members in samples for member in members]
-        sizes = np.array([len(member.head) + len(member.data) for member in flat], np.int64)
-        ends = np.cumsum(tar.BLOCK + tar.padded(sizes))
-        view, start, crcs = memoryview(data), 0, []
-        for end in ends.tolist():
-            self.crc = crc32c(view[start:end], self.crc)
-            crcs.append(self.crc)
-            start = end
-        offsets = self.size + ends - tar.padded(sizes)
-        self.size += len(data)
+        counts, features, suffixes, heads, contents = files
+        sizes = np.add(list(map(len, heads)), list(map(len, contents)))
+        headers = map(tar.unnumbered_header, suffixes, sizes.tolist())
+        paddings = map(_PADDING.__getitem__, (-sizes % tar.BLOCK).tolist())
+        data = bytearray().join(
+            chain.from_iterable(zip(headers, heads, contents, paddings, strict=True))
+        )
+        edges = edges_of(tar.BLOCK + tar.padded(sizes))
+        tar.number_headers(data, edges[:-1], first_row + np.arange(len(counts)).repeat(counts))
+        view, crcs = memoryview(data), list[int]()
+        for start, stop in pairwise(edges.tolist()):
+            crcs.append(crc := crc32c(view[start:stop], crcs[-1] if crcs else self.crc))
+        offsets = self.size + edges[:-1] + tar.BLOCK
+        self.size, self.crc = self.size + len(data), crc
         self.hasher.update(data)
-        counts, features = np.array(list(map(len, samples))), [one.feature for one in flat]
         return data, member_columns(counts, features, offsets, sizes, crcs)
 
     def end(self) -> bytes:

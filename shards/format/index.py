@@ -132,6 +132,7 @@ def index_bytes(table: pa.Table) -> bytes:
         sink,
         row_group_size=_ROW_GROUP,
         compression="zstd",
+        use_dictionary=False,  # which is quicker, and smaller too, since most values differ
         write_statistics=False,
         write_page_checksum=True,
     )

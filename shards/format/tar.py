@@ -18,7 +18,7 @@ KEY_DIGITS = 10
 JSON_SUFFIX = "json"
 
 
-_NAME = 100
+_NAME, _CHECKSUM, _ZERO = 100, slice(148, 154), ord("0")
 _NPY_MAGIC = b"\x93NUMPY\x01\x00" + (NPY_HEADER - 10).to_bytes(2, "little")
 _Size = TypeVar("_Size", int, NDArray[np.int64])
 
@@ -33,18 +33,23 @@ def sample_key(row: int) -> str:
     return f"{row:0{KEY_DIGITS}d}"
 
 
-def member_header(key: bytes, suffix: str, size: int) -> bytes:
-    """Make the header of a plain file named KEY.SUFFIX, owned by root and dated 1970."""
-    front, checksum, back = _header_without_key(suffix, size)
-    return b"%b%b%06o\0 %b" % (key, front, checksum + sum(key), back)
-
-
 @lru_cache(maxsize=4096)
-def _header_without_key(suffix: str, size: int) -> tuple[bytes, int, bytes]:
-    name = f".{suffix}".encode("ascii").ljust(_NAME - KEY_DIGITS, b"\0")
+def unnumbered_header(suffix: str, size: int) -> bytes:
+    """Make the header of a plain file of sample 0, owned by root and dated 1970."""
+    name = f"{sample_key(0)}.{suffix}".encode("ascii").ljust(_NAME, b"\0")
     front = name + b"%07o\0%07o\0%07o\0%011o\0%011o\0" % (0o644, 0, 0, size, 0)
     back = (b"0" + bytes(100) + b"ustar\0" + b"00").ljust(BLOCK - 156, b"\0")
-    return front, sum(front) + sum(b" " * 8) + sum(back), back
+    return b"%b%06o\0 %b" % (front, sum(front) + sum(b" " * 8) + sum(back), back)
+
+
+def number_headers(data: bytearray, starts: NDArray[np.int64], rows: NDArray[np.int64]) -> None:
+    """Give the unnumbered headers that begin at `starts` the keys of these rows."""
+    blocks, at = np.frombuffer(data, np.uint8).reshape(-1, BLOCK), starts // BLOCK
+    tens, eights = (base ** np.arange(n)[::-1] for base, n in ((10, KEY_DIGITS), (8, 6)))
+    digits = rows[:, None] // tens % 10
+    checksums = (blocks[at, _CHECKSUM] - _ZERO) @ eights + digits.sum(axis=1)
+    blocks[at, :KEY_DIGITS] = _ZERO + digits
+    blocks[at, _CHECKSUM] = _ZERO + checksums[:, None] // eights % 8
 
 
 def member_suffix(header: memoryview) -> str:

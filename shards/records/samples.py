@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tarfold.shards.arrays import edges_of
+from tarfold.shards.arrays import Ints, edges_of
 from tarfold.shards.format.features import LABEL, STEPS, Feature
 from tarfold.shards.format.index import JSON_MEMBER, feature_column
 from tarfold.shards.format.manifest import Manifest
@@ -19,28 +19,31 @@ from tarfold.shards.records.values import Values
 
 _SAFE_SUFFIX = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}")
 _ENDING = re.compile(r"(?:^|\.)([a-z0-9]{1,10}(?:\.gz)?)$")
+# Line breaks stand in for commas, so that many samples can be encoded at once and then cut apart.
 _JSON = json.JSONEncoder(
-    separators=(",", ":"),
+    separators=("\n", ":"),
     check_circular=False,
     default=lambda data: base64.b64encode(data).decode("ascii"),
 )
 
 
-class Member(NamedTuple):
-    """A file of a sample, with the number of its feature."""
+class SampleFiles(NamedTuple):
+    """The files of some samples, one sample after the other."""
 
-    feature: int
-    suffix: str
-    #: Its bytes are these two together.
-    head: bytes
-    data: bytes | memoryview
+    #: How many each sample has.
+    counts: Ints
+    #: For each file: the number of its feature, its suffix, and two parts that make its bytes.
+    features: Ints
+    suffixes: list[str]
+    heads: list[bytes]
+    contents: list[bytes | memoryview]
 
 
-def members_of(manifest: Manifest, labels: list[Any], run: Iterable[Values]) -> list[list[Member]]:
-    """List the files of each sample of a run. `labels` are as the index has them."""
+def files_of(manifest: Manifest, labels: list[Any], run: Iterable[Values]) -> SampleFiles:
+    """List the files of a run's samples. `labels` are as the index has them."""
     numbers = {feature.name: number for number, feature in enumerate(manifest.features)}
-    samples: list[list[Member]] = [[] for _ in labels]
     small = [{} if manifest.label is None else {LABEL: label} for label in labels]
+    owners, features, names, contents = [], [], list[tuple[str, bytes]](), list[Any]()
     for values in run:
         feature, column = values.feature, values.column
         records = column.records.tolist()
@@ -52,22 +55,30 @@ def members_of(manifest: Manifest, labels: list[Any], run: Iterable[Values]) -> 
             listed = zip(records, column.counts.tolist(), values.step_lengths(), strict=True)
             for at, count, steps in listed:
                 small[at].setdefault(STEPS, {})[feature.key] = [count] if steps is None else steps
-        owners, contents = values.members()
-        views, number = contents.views(), numbers[feature.name]
-        names = _packed_names(values) if feature.storage == "packed" else _names(values, views)
-        for at, (suffix, head), data in zip(owners.tolist(), names, views, strict=True):
-            samples[at].append(Member(number, suffix, head, data))
-    for members, text in zip(samples, map(_JSON.encode, small), strict=True):
-        members.append(Member(JSON_MEMBER, JSON_SUFFIX, b"", text.encode("ascii")))
-    return samples
+        own, strings = values.members()
+        owners.append(own)
+        features.append(np.full(len(own), numbers[feature.name]))
+        contents += (data := strings.buffers())
+        names += _packed_names(values) if feature.storage == "packed" else _names(values, data)
+    texts = _JSON.encode(small).encode("ascii")[1:-1].replace(b"}\n{", b"}\0{")
+    contents += texts.replace(b"\n", b",").split(b"\0")
+    names += [(JSON_SUFFIX, b"")] * len(small)
+    of_file = np.concatenate([*owners, np.arange(len(small))])
+    order = of_file.argsort(kind="stable")
+    picks = order.tolist()
+    suffixes, heads = map(list, zip(*map(names.__getitem__, picks), strict=True))
+    numbered = np.concatenate([*features, np.full(len(small), JSON_MEMBER)])[order]
+    return SampleFiles(
+        np.bincount(of_file), numbered, suffixes, heads, [contents[at] for at in picks]
+    )
 
 
 def _plain(values: Values) -> list[Any]:
     """Return an inline feature's values with lists in place of arrays."""
     feature, column = values.feature, values.column
-    if feature.content != "number":
-        return values.samples()
     items, steps = column.items.tolist(), column.steps
+    if feature.content == "text":
+        items = list(map(bytes.decode, items))
     if not feature.single:
         items = _cut(items, column.counts if column.lengths is None else column.lengths)
     return list(items) if steps is None else _cut(items, steps)
@@ -96,7 +107,7 @@ def _packed_names(values: Values) -> Iterator[tuple[str, bytes]]:
         yield suffix, npy_header(descr, (*axes, *item))
 
 
-def _names(values: Values, contents: list[memoryview]) -> Iterator[tuple[str, bytes]]:
+def _names(values: Values, contents: Sequence[bytes | memoryview]) -> Iterator[tuple[str, bytes]]:
     feature, counts = values.feature, values.column.counts
     numbers = np.arange(len(contents)) - edges_of(counts)[:-1].repeat(counts)
     is_kept = feature.source_type == "member" and feature.single and feature.content != "array"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 from numpy.typing import NDArray
 
 from tarfold import core
@@ -14,6 +15,8 @@ from tarfold.core.checksum import crc32c
 from tarfold.shards.arrays import Ints, edges_of
 
 _GLANCE = 1024
+#: A memoryview costs more than copying so many bytes twice.
+_SHORT = 1024
 
 
 def is_utf8(data: memoryview) -> bool:
@@ -61,7 +64,21 @@ class Strings:
         return list(map(self.data.data.__getitem__, bounds))
 
     def tolist(self) -> list[bytes]:
-        return list(map(bytes, self.views()))
+        if not self._are_short:
+            return list(map(bytes, self.views()))
+        return list(self.to_arrow().to_numpy(zero_copy_only=False).tolist())
+
+    def buffers(self) -> Sequence[bytes | memoryview]:
+        """Return copies or views, whichever are made sooner."""
+        return self.tolist() if self._are_short else self.views()
+
+    def hashes(self) -> NDArray[np.uint64]:
+        """Return each string's XXH3."""
+        return np.fromiter(map(xxhash.xxh3_64_intdigest, self.buffers()), np.uint64, len(self))
+
+    @property
+    def _are_short(self) -> bool:
+        return bool(self.sizes.sum() < _SHORT * len(self))
 
     def first_bytes(self) -> NDArray[np.uint8]:
         """Return each string's first byte, or 0."""

@@ -83,7 +83,8 @@ def test_the_manifest_has_each_files_size_and_checksums(folder):
 
 @pytest.mark.parametrize("size", [0, 1, 512, 2**31 - 1])
 def test_a_header_is_the_ustar_header_of_pythons_tarfile(size):
-    ours = tar.member_header(b"0000000042", "a.jpg", size)
+    ours = bytearray(tar.unnumbered_header("a.jpg", size))
+    tar.number_headers(ours, np.array([0]), np.array([42]))
     info = tarfile.TarInfo.frombuf(ours, "ascii", "strict")
     assert (info.name, info.size, info.mtime, info.isfile()) == ("0000000042.a.jpg", size, 0, True)
     assert ours[257:265] == tarfile.POSIX_MAGIC
