@@ -2,6 +2,8 @@
 
 tarfold convert waves/ -o waves-shards --label target --feature 'wave=float64[3,4096]'
 python examples/waves.py waves-shards
+
+With `index` in place of `convert`, it trains from the records where they lie.
 """
 
 import argparse

@@ -11,7 +11,14 @@ from tarfold.convert import read_tfrecords
 from tarfold.loader import Dataset, Loader
 from tarfold.shards import DataError
 
-from support import assert_same, convert_quietly, in_source_order, pillow_pixels, run_python
+from support import (
+    assert_same,
+    convert_quietly,
+    in_source_order,
+    indexed,
+    pillow_pixels,
+    run_python,
+)
 from support.reference import flat_sample, read_with_tensorflow
 
 pytestmark = pytest.mark.slow
@@ -52,7 +59,7 @@ def test_every_tfrecord_case_is_covered(corpus):
 
 @pytest.mark.filterwarnings("ignore:skipped")
 @pytest.mark.parametrize("name", READABLE)
-def test_every_value_equals_tensorflows(corpus, folder_of, name):
+def test_every_value_equals_tensorflows_in_shards_and_in_place(corpus, folder_of, name, tmp_path):
     case = corpus[name]
     expected = [
         record
@@ -83,6 +90,14 @@ def test_every_value_equals_tensorflows(corpus, folder_of, name):
         for batch in batches
     }
     assert len(layouts) == 1
+
+    in_place = indexed(case["folder"], tmp_path, label=case["label"], id=case["id"])
+    assert (in_place.features, in_place.classes) == (ds.features, ds.classes)
+    assert in_place.table("__fold__") == raw.table("__fold__")
+    loader = Loader(in_place, 1024, transform=lambda sample: {"sample": sample})
+    found = [sample for batch in loader for sample in batch["sample"]][: len(ds)]
+    for at, (ours, theirs) in enumerate(zip(found, samples, strict=True)):
+        assert_same(ours, theirs | {"__index__": at})
 
 
 @pytest.mark.parametrize(

@@ -78,6 +78,10 @@ def write_data(folder):
         write_records(folder / name / "0.tfrec", records)
     rows = (f"n{n},{n % 3}|{3 + n % 2}\n" for n in range(40))
     (folder / "train.csv").write_text("image_name,target\n" + "".join(rows))
+    labelled = lesions[:30] + [one | {"patient_id": 99} for one in named[30:]]
+    source = write_records(folder / "round-1.tfrec", labelled)
+    convert_quietly(source, folder / "round-1", label="target", id="image_name")
+    (folder / "pseudo.csv").write_text("image_name,target\nn30,1\nn31,0\n")
     waves = np.random.default_rng(0).normal(size=(12, 3, 4096))
     records = [{"wave": wave.tobytes(), "target": n % 2} for n, wave in enumerate(waves)]
     write_records(folder / "waves/0.tfrec", records, "gzip")
@@ -91,6 +95,8 @@ def write_data(folder):
 def test_every_command_and_program_runs(tmp_path, cloud):
     write_data(tmp_path / "data")
     cloud.upload("flowers", tree(tmp_path / "data/flowers"))
+    for name in ("waves", "next-week/waves"):
+        cloud.upload(name, tree(tmp_path / "data/waves"))
     work = []
     for page in PAGES:
         text = page.read_text().replace("gs://my-bucket", cloud.url)

@@ -58,7 +58,7 @@ def finish_shard(
     receipt = Receipt(plan.fold, len(table), plan.class_counts, data, index, plan.barred)
     receipt = replace(receipt, outside=plan.outside)
     if manifest.version > 1 and wants_pages(len(table), index.size, receipt.end):
-        parts = pages_bytes(table, manifest, receipt.kind)
+        parts = pages_bytes(table, manifest, receipt)
         receipt = replace(receipt, pages=write_parted(output, plan.beside_index("pages"), *parts))
     output.keep_receipt(receipt)
     return receipt

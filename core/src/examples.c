@@ -4,7 +4,7 @@
 
 // The tags of fields 1 and 2 that have a length, and of a field 1 that is a lone number.
 enum { FIRST = 0x0A, SECOND = 0x12, LONE_INTEGER = 0x08, LONE_FLOAT = 0x0D };
-enum { FLOAT_BYTES = 4, LONGEST_VARINT = 10, LONGEST_LENGTH = 5 };
+enum { FLOAT_BYTES = 4, LONGEST_VARINT = 10, LONGEST_LENGTH = 5, BLOCK_BYTES = 32 };
 // These are below the limits, which the Python version holds.
 enum { MOST_PIECES = 1000000, MOST_LIST_BYTES = 200000000, MOST_FEATURES = 50000 };
 
@@ -72,11 +72,47 @@ static bool add_floats(Vector *items, Span numbers) {
     return true;
 }
 
+// Returns a bit for each of BLOCK_BYTES bytes that ends a varint.
+static uint64_t find_ends(const uint8_t *bytes) {
+    uint64_t ends = 0;
+    for (unsigned at = 0; at < BLOCK_BYTES; at += sizeof(uint64_t)) {
+        uint64_t word;
+        memcpy(&word, bytes + at, sizeof word);
+        ends |= (~word & 0x8080808080808080u) * 0x0002040810204081u >> 56 << at;
+    }
+    return ends;
+}
+
+// Decodes varints of up to four bytes, and stops at a longer one or near the end. A branch on each
+// one's length would be mispredicted half of the time in a list of tokens.
+static uint64_t *take_short_varints(Span *numbers, uint64_t *next) {
+    const uint8_t *start = numbers->at;
+    while (numbers->end - start >= BLOCK_BYTES + (ptrdiff_t)sizeof(uint32_t)) {
+        const uint8_t *block = start;
+        uint64_t ends = find_ends(block), goes_on = (uint32_t)~ends;
+        if (goes_on & goes_on >> 1 & goes_on >> 2 & goes_on >> 3) {
+            break;
+        }
+        for (; ends != 0; ends &= ends - 1) {
+            uint32_t word;
+            memcpy(&word, start, sizeof word);
+            uint32_t last = ~word & 0x80808080u;
+            word &= (last ^ (last - 1)) & 0x7F7F7F7Fu;
+            word = (word & 0x007F007Fu) | (word & 0x7F007F00u) >> 1;
+            *next++ = (word & 0x3FFFu) | (word & 0x3FFF0000u) >> 2;
+            start = block + __builtin_ctzll(ends) + 1;
+        }
+    }
+    numbers->at = start;
+    return next;
+}
+
 static bool add_integers(Vector *items, Span numbers) {
-    uint64_t *first = (uint64_t *)reserve(items, size_of(numbers) * sizeof *first), *next = first;
+    uint64_t *first = (uint64_t *)reserve(items, size_of(numbers) * sizeof *first);
     if (first == NULL) {
         return false;
     }
+    uint64_t *next = take_short_varints(&numbers, first);
     while (!is_empty(numbers)) {
         uint64_t number;
         if (!take_varint(&numbers, LONGEST_VARINT, &number)) {

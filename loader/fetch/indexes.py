@@ -106,7 +106,8 @@ class Indexes:
         self._directories.update(zip(absent, read, strict=True))
         groups = defaultdict(list)
         for shard in shards:
-            groups[self._directories[shard].schema, entries[shard].kind].append(shard)
+            directory = self._directories[shard]
+            groups[directory.schema, directory.is_packed, entries[shard].kind].append(shard)
         return groups.values()
 
     def _read_pages(

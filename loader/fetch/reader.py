@@ -96,8 +96,9 @@ class Reader:
         lie in TFRecords must go through `parsed` before they are decoded.
         """
         shard = self.shard_of(rows)
-        shards = np.bincount(shard).nonzero()[0]
-        which, local = shards.searchsorted(shard), rows - self.edges[shard]
+        is_used = np.bincount(shard) > 0
+        shards, which = is_used.nonzero()[0], (is_used.cumsum() - 1).take(shard)
+        local = rows - self.edges.take(shard)
         found = self._indexes.find(shards, which, local, features is not None, pool)
         lookups = found.lookups
 

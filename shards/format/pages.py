@@ -21,10 +21,12 @@ from tarfold.shards.storage.store import Store, damaged
 PAGE_ROWS = 256
 #: The CRC of a shard's tar up to each row.
 _BEFORE = "crc_before"
-#: For each page: where it ends in the file, its size when unpacked, and the CRC of its bytes.
+#: For each page: where it ends in the file, its size unpacked or 0 if it is plain, and its CRC.
 _ENTRY = np.dtype([("end", "<i8"), ("unpacked", "<u4"), ("crc", "<u4")])
 #: With a smaller index, or a smaller share of the data's size, each of 256 ranks can read it all.
 _LEAST_ROWS, _LEAST_SHARE = 4 * PAGE_ROWS, 1 / 256
+#: Unpacking takes as long as all else that is done to a page, so only larger shares are packed.
+_PLAIN_SHARE = 0.05
 
 
 class Directory(NamedTuple):
@@ -35,6 +37,7 @@ class Directory(NamedTuple):
     starts: Ints
     #: The Arrow message with the pages' columns.
     schema: bytes
+    is_packed: bool
 
     @classmethod
     def read(cls, store: Store, shard: Shard) -> "Directory":
@@ -44,7 +47,7 @@ class Directory(NamedTuple):
             raise damaged(store.url(shard.pages.path), "it does not list all of its pages")
         entries = np.frombuffer(head, _ENTRY, count).copy()
         starts = np.append(len(head), entries["end"][:-1])
-        return cls(entries, starts, bytes(head[entries.nbytes :]))
+        return cls(entries, starts, bytes(head[entries.nbytes :]), bool(entries["unpacked"].any()))
 
 
 def wants_pages(rows: int, index_size: int, data_size: int) -> bool:
@@ -52,17 +55,21 @@ def wants_pages(rows: int, index_size: int, data_size: int) -> bool:
     return rows > _LEAST_ROWS and index_size > data_size * _LEAST_SHARE
 
 
-def pages_bytes(table: pa.Table, manifest: Manifest, kind: FileKind) -> tuple[bytes, bytes]:
+def pages_bytes(table: pa.Table, manifest: Manifest, shard: Shard) -> tuple[bytes, bytes]:
     """Write an index as pages. Returns the file's head, and the rest."""
     table = table.select(loaded_columns(manifest))
-    index = lay_out(table, manifest, kind, "")
+    index = lay_out(table, manifest, shard.kind, "")
     table = table.append_column(_BEFORE, pa.array(index.crc_before[index.first[:-1]]))
     slices = (table.slice(at, PAGE_ROWS) for at in range(0, len(table), PAGE_ROWS))
     messages = [one.combine_chunks().to_batches()[0].serialize() for one in slices]
-    pages = [pa.compress(message, "zstd", asbytes=True) for message in messages]
+    sizes = np.array(list(map(len, messages)))
+    is_packed = sizes.sum() > shard.end * _PLAIN_SHARE
+    pages = [
+        pa.compress(one, "zstd", asbytes=True) if is_packed else bytes(one) for one in messages
+    ]
     entries, schema = np.empty(len(pages), _ENTRY), table.schema.serialize().to_pybytes()
     entries["end"] = entries.nbytes + len(schema) + np.cumsum(list(map(len, pages)))
-    entries["unpacked"], entries["crc"] = list(map(len, messages)), list(map(crc32c, pages))
+    entries["unpacked"], entries["crc"] = sizes * is_packed, list(map(crc32c, pages))
     return entries.tobytes() + schema, b"".join(pages)
 
 
@@ -71,7 +78,7 @@ def parse_pages(
 ) -> ShardIndex:
     """Lay out the rows of some pages, which lie end to end in `data` and are checked."""
     try:
-        stream = b"".join([schema, pa.decompress(data, unpacked, "zstd")])
+        stream = b"".join([schema, pa.decompress(data, unpacked, "zstd") if unpacked else data])
         table = pa.ipc.open_stream(stream).read_all().combine_chunks()
         table.validate(full=True)
         before = table[_BEFORE].to_numpy()

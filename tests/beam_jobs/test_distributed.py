@@ -11,7 +11,7 @@ import pytest
 from apache_beam.metrics import MetricsFilter
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from tarfold.beam_jobs import Convert, ReadTFRecords, WriteDataset, convert, reshard
+from tarfold.beam_jobs import Convert, ReadTFRecords, WriteDataset, convert, index, reshard
 from tarfold.beam_jobs.dataflow import build_wheel
 from tarfold.cli.main import main
 from tarfold.convert.checkpoints import code_version
@@ -20,7 +20,15 @@ from tarfold.loader import Dataset
 from tarfold.shards import DataError, StorageError
 from tarfold.shards.errors import UsageError
 
-from support import assert_same, numbered_records, own_features, run_python, tree, write_records
+from support import (
+    assert_same,
+    assert_same_data,
+    numbered_records,
+    own_features,
+    run_python,
+    tree,
+    write_records,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -71,7 +79,7 @@ def dask_setup(worker):
     )
     code = """
         import functools, distributed, distributed.utils
-        from tarfold.beam_jobs import TarfoldError, convert
+        from tarfold.beam_jobs import TarfoldError, convert, index
 
         distributed.utils._get_ip = lambda *args, **options: "127.0.0.1"
         distributed.Client.compute = functools.partialmethod(distributed.Client.compute, retries=3)
@@ -86,6 +94,7 @@ def dask_setup(worker):
             convert(source, out + "/plain", label="label", **same)
             double = lambda record: record | {"x": record["x"] * 2}
             convert(source, out + "/mapped", label="label", map=double, **same)
+            index(source, out + "/indexed", label="label", **same | {"shard_size": None})
             try:
                 convert(source, out + "/wrong", label="nope", **same)
             except TarfoldError as error:
@@ -98,6 +107,7 @@ def dask_setup(worker):
     assert cloud.tree("plain") == tree(tmp_path / "plain")
     assert cloud.tree("mapped") == tree(tmp_path / "mapped")
     assert cloud.tree("wrong") == {}
+    assert_same_data(Dataset(f"{cloud.url}/indexed"), Dataset(tmp_path / "plain"))
     failures = [path.name.split("-")[1:] for path in tmp_path.glob("failed-*")]
     assert len({step for step, _ in failures}) == 7
     assert len({pid for step, pid in failures if step == "write"}) == 2
@@ -114,6 +124,14 @@ def test_tables_appends_parts_and_reshards_give_the_local_bytes_too(source, tmp_
         reshard(root / "a", root / "b", folds=2, part="1/2", runner=runner)
         reshard(f"{root}/a/fold-00/*.tar", root / "c", runner=runner)
     assert tree(tmp_path / "here") == tree(tmp_path / "there")
+
+
+def test_an_index_and_its_second_round_give_the_local_bytes_too(source, tmp_path):
+    for name, runner in (("here", None), ("there", "FnApiRunner")):
+        index(source, tmp_path / name / "first", label="label", id="n", runner=runner)
+        options = {"table": tmp_path / "train.csv", "group": "site", "runner": runner}
+        index(tmp_path / name / "first", tmp_path / name / "second", **options)
+    assert tree(tmp_path / "there") == tree(tmp_path / "here")
 
 
 def test_a_failed_job_is_taken_up_again_without_its_finished_shards(source, tmp_path, monkeypatch):

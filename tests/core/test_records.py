@@ -18,6 +18,7 @@ pytestmark = pytest.mark.usefixtures("native")
 KINDS = [
     st.lists(st.binary(max_size=5), max_size=3),
     st.lists(st.integers(-(2**63), 2**63 - 1), max_size=30).map(lambda x: np.array(x, np.int64)),
+    st.lists(st.integers(0, 2**29), min_size=12, max_size=60).map(np.array),
     st.lists(st.floats(width=32, allow_nan=False), max_size=3).map(np.array),
 ]
 VALUES = st.one_of(

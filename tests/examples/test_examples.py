@@ -1,11 +1,13 @@
 """Each example runs as its docstring says, on a little generated data that it can learn."""
 
 import csv
+import itertools
 import os
 import re
 import signal
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -14,7 +16,7 @@ import numpy as np
 import pytest
 import torch
 
-from support import assert_same, encode, make_dataset, run_python, tfrecord_bytes
+from support import assert_same, encode, make_dataset, tfrecord_bytes, under_quota
 from support.notebook import run_notebook
 
 pytestmark = pytest.mark.slow
@@ -68,18 +70,21 @@ def test_flowers_learns_and_when_killed_resumes_to_the_same_weights(tmp_path):
     assert_same(dict(torch.load(broken)["model"]), dict(torch.load(unbroken)["model"]))
 
 
-def test_waves_learns_all_on_the_device_and_its_transform_equals_nnaudios(tmp_path):
+def test_waves_learns_in_place_from_a_failing_bucket_and_its_transform_is_nnaudios(cloud, tmp_path):
     rng, times = np.random.default_rng(0), np.arange(4096) / 2048
     chirp = 3 * np.sin(2 * np.pi * (30 + 40 * times) * times)
     waves = [(rng.normal(size=(3, 4096)) + n % 2 * chirp) * 1e-20 for n in range(50)]
     records = [{"wave": wave.tobytes(), "target": n % 2} for n, wave in enumerate(waves)]
-    make_dataset(tmp_path, records, label="target", features={"wave": "float64[3,4096]"})
-    said = run_python(
-        """
-        import argparse, runpy, torch, torch_xla
+    url = cloud.upload("waves", {"0.tfrec": (data := tfrecord_bytes(records, "gzip"))})
+    faults = itertools.cycle([None, None, None, 503, None, None, None, "reset"])
+    cloud.fault = lambda request: next(faults)
+    code = """
+        import argparse, runpy, subprocess, sys, torch, torch_xla
         import torch_xla.debug.metrics as metrics
         from nnAudio.features import CQT1992v2
 
+        words = ["--label=target", "--feature=wave=float64[3,4096]", "-o", sys.argv[2]]
+        subprocess.check_call([sys.executable, "-m", "tarfold.cli", "index", sys.argv[3], *words])
         example = runpy.run_path(sys.argv[1])
         torch.manual_seed(0)
         args = argparse.Namespace(dataset=sys.argv[2], epochs=4, batch_size=8)
@@ -95,11 +100,14 @@ def test_waves_learns_all_on_the_device_and_its_transform_equals_nnaudios(tmp_pa
         theirs = reference(waves.flatten(0, 1))
         torch.testing.assert_close(ours.flatten(0, 1), theirs, atol=1e-4, rtol=0)
         print(metrics.executed_fallback_ops(), [n for n in metrics.counter_names() if "aten" in n])
-        """,
-        EXAMPLES / "waves.py",
-        tmp_path / "out",
-    )
-    assert said.splitlines()[-2:] == ["epoch 3: 100.0% of 10 right", "[] []"]
+    """
+    (disk := tmp_path / "disk").mkdir()
+    arguments = sys.executable, textwrap.dedent(code), EXAMPLES / "waves.py", disk, url
+    script = 'TMPDIR="$4" "$1" -c "$2" "$3" "$4/out" "$5"'
+    done = under_quota({disk: len(data) // 10}, script, *arguments)
+    assert done.returncode == 0, done.stderr
+    assert sum(request.fault is not None for request in cloud.log) >= 3
+    assert done.stdout.splitlines()[-2:] == ["epoch 3: 100.0% of 10 right", "[] []"]
 
 
 def test_cells_trains_four_folds_at_once_and_predicts_each_sample_in_order(tmp_path):

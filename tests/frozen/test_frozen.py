@@ -2,9 +2,14 @@
 
 v1/dataset was converted from `record(n)`: 0 to 29, then 40 to 43 as train-only, with 30 to 33
 appended. v1/states.json has states, and what the rest of their epoch and the next one gave.
+
+In v2, `records`, `tiny` and `tar` index what is in v2/sources, and `second` indexes v1/dataset with
+a label for record 9. `shards` has the first file of `records`, with the second appended.
 """
 
 import json
+import shutil
+from dataclasses import make_dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +19,20 @@ import xxhash
 from tarfold.cli.main import main
 from tarfold.loader import Dataset, Loader, RandomCrop
 from tarfold.loader.order import Order, Tape
+from tarfold.loader.order.spread import SpreadTape
+from tarfold.shards.format.features import Feature
+from tarfold.shards.format.manifest import read_manifest
+from tarfold.shards.storage.places import open_store
 
-from support import Steps, assert_same, own_features
+from support import Steps, assert_same, convert_quietly, own_features, write_records
 
 V1 = Path(__file__).parent / "v1"
+V2 = V1.with_name("v2")
+V2_SOURCES = {
+    **{name: V2 / "sources" / name for name in ("records", "tiny", "tar")},
+    "second": V1 / "dataset",
+    "shards": None,
+}
 ORDERS = {
     "plain": {},
     "shuffled": {"shuffle": True, "seed": 7},
@@ -41,15 +56,38 @@ def record(n):
     return values | ({"kind": "abc"[n % 3]} if n % 10 != 9 else {})
 
 
+def tiny(n):
+    return {"y": n * 3 // 1100, "x": (np.arange(17) * 40_503 + n * 1_000_003) ** 2 % 268_435_399}
+
+
+def hashed(value):
+    return xxhash.xxh64_hexdigest(json.dumps(value).encode())
+
+
+def open_v2(name):
+    return Dataset(V2 / name, source=V2_SOURCES[name])
+
+
+def v2_loader(ds):
+    return Loader(ds, len(ds) // 5, True, 7, transform=note_seed)
+
+
+def note_seed(sample, rng):
+    return {"seed": rng.bit_generator.seed_seq.entropy % 1000}
+
+
+def order_hash(order):
+    first, *_, last = order.windows()
+    positions = [order.positions(5, window, range(32, 64)) for window in (first, last)]
+    return xxhash.xxh64_hexdigest(np.concatenate(positions).astype("<i8").tobytes())
+
+
 def trace(loader, epochs=2):
     keys = ("__index__", "__mask__", "seed")
     return [[batch[key].tolist() for key in keys] for _ in range(epochs) for batch in loader]
 
 
 def traced_loader(ds, order):
-    def note_seed(sample, rng):
-        return {"seed": rng.bit_generator.seed_seq.entropy % 1000}
-
     return Loader(ds.split(1)[0], 4, transform=note_seed, **ORDERS[order])
 
 
@@ -72,6 +110,72 @@ def test_a_version_1_state_resumes_with_the_same_order_and_seeds(order):
     assert trace(loader) == saved["rest"]
 
 
+def test_an_append_to_version_1_leaves_it_so_and_in_its_order(tmp_path):
+    shutil.copytree(V1 / "dataset", tmp_path / "out")
+    convert_quietly(
+        write_records(tmp_path / "in", [{"name": "new", "kind": "a"}]),
+        tmp_path / "out",
+        append=True,
+    )
+    before, after = (
+        json.loads((one / "manifest.json").read_text())
+        for one in (V1 / "dataset", tmp_path / "out")
+    )
+    assert (after["version"], list(after), after["shards"][:-1]) == (
+        1,
+        list(before),
+        before["shards"],
+    )
+    assert Loader(Dataset(tmp_path / "out"), 4, True, features="name").state_dict()["version"] == 1
+
+
+def test_a_new_field_of_features_changes_no_fingerprint():
+    manifest = read_manifest(open_store(V1 / "dataset"))
+    later = make_dataclass("Later", [("names", tuple, ())], bases=(Feature,), frozen=True)
+    grown = replace(manifest, features=tuple(later(**vars(one)) for one in manifest.features))
+    assert grown.to_json() == (V1 / "dataset/manifest.json").read_bytes()
+
+
+def test_version_2_opens_with_the_same_samples():
+    for name, count in (("records", 20), ("shards", 20), ("second", 38)):
+        samples = list(open_v2(name))
+        assert len({sample["name"] for sample in samples}) == count
+        for sample in samples:
+            values = record(n := int(sample["name"][2:]))
+            values |= {"kind": "a"} if (name, n) == ("second", 9) else {}
+            assert_same(own_features(sample), values | {"frames": values["frames"].steps})
+    for n in range(0, 1100, 37):
+        assert_same(own_features(open_v2("tiny")[n]), tiny(n))
+    assert_same(
+        [[one["png"], one["cls"]] for one in open_v2("tar")],
+        [[record(n)["image"], n % 2] for n in range(6)],
+    )
+
+
+@pytest.mark.parametrize("name", V2_SOURCES)
+def test_version_2_is_whole_and_resumes_in_order_2(name):
+    saved, ds = json.loads((V2 / "states.json").read_text())[name], open_v2(name)
+    assert hashed(ds.table(["__fold__", "__label__"]).to_pydict()) == saved["folds"]
+    (loader := v2_loader(ds)).load_state_dict(saved["state"])
+    assert (saved["state"]["order"], hashed(trace(loader))) == (2, saved["rest"])
+    source = [f"--source={V2_SOURCES[name]}"] if V2_SOURCES[name] else []
+    assert main(["verify", str(V2 / name), *source]) == 0
+
+
+@pytest.mark.parametrize(
+    ("samples", "sample_bytes", "is_compressed", "wanted"),
+    [
+        (12_753, 90_000, False, "d487bcfc73441340"),
+        (10**9, 400, False, "db408afbfc91e0fa"),
+        (10**7, 400, True, "6bae5ee36b80be28"),
+        (5000, 10**7, False, "aafe69fe39495db3"),
+    ],
+)
+def test_order_2_of_large_datasets_never_changes(samples, sample_bytes, is_compressed, wanted):
+    tape = SpreadTape(samples, sample_bytes, 3, is_compressed)
+    assert order_hash(Order(tape, 128, True, False)) == wanted
+
+
 @pytest.mark.parametrize(
     ("samples", "sample_bytes", "shuffle", "wanted"),
     [
@@ -83,10 +187,7 @@ def test_a_version_1_state_resumes_with_the_same_order_and_seeds(order):
     ],
 )
 def test_the_order_of_large_datasets_never_changes(samples, sample_bytes, shuffle, wanted):
-    order = Order(Tape(samples, sample_bytes, 3), 128, shuffle, False)
-    first, *_, last = order.windows()
-    positions = [order.positions(5, window, range(32, 64)) for window in (first, last)]
-    assert xxhash.xxh64_hexdigest(np.concatenate(positions).astype("<i8").tobytes()) == wanted
+    assert order_hash(Order(Tape(samples, sample_bytes, 3), 128, shuffle, False)) == wanted
 
 
 def test_the_crops_never_change():

@@ -126,8 +126,10 @@ def assert_same(actual, expected, where="value"):
     assert type(actual) is type(expected), where
     if isinstance(expected, dict):
         assert actual.keys() == expected.keys(), where
-        for key in expected:
-            assert_same(actual[key], expected[key], f"{where}[{key!r}]")
+        for key, value in expected.items():
+            is_plain = type(value) is type(actual[key]) and isinstance(value, str | bytes | int)
+            if not (is_plain and value == actual[key]):
+                assert_same(actual[key], value, f"{where}[{key!r}]")
     elif isinstance(expected, list):
         assert len(actual) == len(expected), where
         for at, pair in enumerate(zip(actual, expected, strict=True)):

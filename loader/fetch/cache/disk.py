@@ -28,6 +28,8 @@ _HASH = re.compile(r"[0-9a-f]{32}")
 _USED = "used"
 #: Seconds after which a counter that has not moved has no writer at work.
 _IDLE = 60
+#: The first release's pages, of another size, which would take room for ever.
+_OUTDATED = f"tarfold-pages-{2**20}"
 
 
 class DiskTier(Tier):
@@ -177,6 +179,7 @@ class DiskTier(Tier):
     def _prepare(self) -> None:
         if self._is_prepared or self._is_broken:
             return
+        shutil.rmtree(os.path.join(os.path.dirname(self._root), _OUTDATED), ignore_errors=True)
         self._count("taken", 0)
         self._count("freed", 0)
         if time.time() - os.path.getmtime(f"{self._root}/taken") > _IDLE:

@@ -5,7 +5,8 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-PAGE = 2**20
+#: A cold cache reads whole pages, so a run of small samples must span a few.
+PAGE = 2**18
 
 
 class Page(NamedTuple):
