@@ -29,7 +29,8 @@ setup: .venv/.dev
 check: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
 
-test: lint sanitize
+test: setup
+	$(MAKE) --jobs 2 --output-sync lint sanitize
 	$(BIN)/python -m compileall -q $(PARTS)
 	$(BIN)/pytest -q -n 2 --dist loadfile
 

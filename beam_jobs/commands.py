@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -14,14 +14,16 @@ from tarfold.shards.storage.places import Path
 
 
 def convert(
-    src: Path | Sequence[Path], out: Path, *, map: MapFunction | None = None, **options: Any
+    src: Path | Iterable[Any], out: Path, *, map: MapFunction | None = None, **options: Any
 ) -> None:
     """Run `tarfold convert`, with its flags as keywords. Its warnings become Python's.
 
     >>> convert("waves/*.tfrec", "waves", label="target", features={"wave": "float64[3,4096]"})
 
+    `src` may also be a Hugging Face dataset, or any iterable of dicts.
+
     `map` is called on each record, on all cores, with the dict that `read_tfrecords` would give.
-    What it returns is stored.
+    What it returns is stored: a dict, or a list of any number of them.
     """
     _run("convert", src, out, map, options)
 
@@ -49,9 +51,7 @@ def index(
     _run("index", src, out, map, options)
 
 
-def _run(
-    verb: str, src: Path | Sequence[Path], out: Path, function: MapFunction | None, options: Any
-) -> None:
+def _run(verb: str, src: Any, out: Path, function: MapFunction | None, options: Any) -> None:
     require_known(verb, options, Trait.REREADING if verb == "convert" else Trait.NONE)
     require_function(function)
     messages: list[str] = []

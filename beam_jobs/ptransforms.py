@@ -12,12 +12,14 @@ from tarfold.beam_jobs.pipeline import SharedHost, cleaned_up, from_files, from_
 from tarfold.convert.job.claim import admit, output_place
 from tarfold.convert.job.hosts import ManyMachines
 from tarfold.convert.job.prepare import prepare
-from tarfold.convert.options import Trait, checked, require_function, require_known
+from tarfold.convert.options import Trait, checked, declared, require_function, require_known
 from tarfold.convert.read import read_again
 from tarfold.convert.scan.scanner import scan_file, schema_of
 from tarfold.convert.schema.infer import ScanOptions
-from tarfold.convert.sources.discover import as_paths, find_sources
+from tarfold.convert.sources.discover import find_sources
+from tarfold.convert.sources.listing import as_paths
 from tarfold.convert.sources.protocol import Split
+from tarfold.convert.task import mapping_of
 from tarfold.convert.write.output import Output
 from tarfold.shards.copying import MapFunction
 from tarfold.shards.errors import UsageError
@@ -40,7 +42,7 @@ class ReadTFRecords(beam.PTransform):  # type: ignore[misc]
         self._src, self._options = as_paths(src), ScanOptions(parse_specs(features))
 
     def expand(self, begin: Any) -> Any:
-        sources = find_sources(self._src)
+        sources = find_sources(self._src, "read")
         for warning in sources.warnings:
             _LOG.warning("%s", warning)
         _prepare_runner(begin.pipeline, [split.path for split in sources.files])
@@ -69,8 +71,12 @@ class WriteDataset(beam.PTransform):  # type: ignore[misc]
         super().__init__()
         require_known("WriteDataset", options, without=Trait.RUNNING | Trait.REREADING)
         output_place(out)
-        if (chosen := checked(options)).get("train_only") or chosen.get("skip_corrupt"):
-            raise UsageError("train_only and skip_corrupt are for files: use Convert")
+        chosen, for_files = (
+            checked(options),
+            ("train_only", "skip_corrupt", "holdouts", "files", "tfds", "resize"),
+        )
+        if given := [declared()[name].keyword for name in for_files if chosen.get(name)]:
+            raise UsageError(f"options such as {given[0]} are for files: use Convert")
         self._out, self._options = out, options
 
     def expand(self, records: Any) -> Any:
@@ -117,7 +123,7 @@ def _start(
     task = prepare("convert", src, root, checked(options), function is not None)
     _prepare_runner(pipeline, [root, *(split.path for split in task.splits)])
     admit(output, task, _LOG.warning)
-    host, plan_memory = ManyMachines(task, output, function), None
+    host, plan_memory = ManyMachines(task, output, mapping_of(task, function)), None
     if is_dataflow(type(pipeline.runner).__name__):
         plan_memory = fit_for_dataflow(host, pipeline.options)
     return SharedHost(host, plan_memory), len(task.splits)

@@ -16,13 +16,13 @@ from tarfold.convert.job.hosts import ManyMachines, OneMachine
 from tarfold.convert.job.prepare import prepare
 from tarfold.convert.job.space import check_room
 from tarfold.convert.options import Options, checked
-from tarfold.convert.sources.discover import as_paths
-from tarfold.convert.task import Task
+from tarfold.convert.sources.samples import SampleStreams, as_source
+from tarfold.convert.task import Task, mapping_of
 from tarfold.shards.copying import MapFunction
 from tarfold.shards.errors import TarfoldError, UsageError, needs_extra
 from tarfold.shards.format.manifest import Manifest
 from tarfold.shards.progress import Progress
-from tarfold.shards.storage.places import Path, resolved
+from tarfold.shards.storage.places import Path, resolved, using_options
 
 #: Beam's own DirectRunner would download Prism, and hold all records in memory.
 _LOCAL = ("", "local", "direct", "directrunner")
@@ -32,19 +32,32 @@ _DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"
 
 def run_conversion(
     verb: str,
-    src: Path | Sequence[Path],
+    src: Any,
     out: Path,
     given: Mapping[str, Any],
     progress: Progress,
     function: MapFunction | None = None,
 ) -> Manifest | None:
     """Run a command from start to end. Returns None if the job was only to be built."""
-    src, root, chosen = as_paths(src), output_place(out), checked(given)
+    root, chosen = output_place(out), checked(given)
+    with using_options(chosen.get("storage_options", {})):
+        return _run(verb, as_source(src), root, chosen, progress, function)
+
+
+def _run(
+    verb: str,
+    src: list[str] | SampleStreams,
+    root: str,
+    chosen: dict[str, Any],
+    progress: Progress,
+    function: MapFunction | None,
+) -> Manifest | None:
     asked, beam_options = Options(**chosen), None
     if asked.runner.lower() not in _LOCAL:
         # Other machines have other working folders.
-        root, src = resolved(root), [resolved(path) for path in src]
-        beam_options = _pipeline_options(asked.runner, asked.beam_options, [root, *src])
+        places = [resolved(path) for path in src] if isinstance(src, list) else []
+        root, src = resolved(root), places or src
+        beam_options = _pipeline_options(asked.runner, asked.beam_options, [root, *places])
     elif asked.beam_options:
         raise UsageError(f"{asked.beam_options[0]} is for a Beam runner", fix="--runner NAME")
     # An append reads the manifest, so it must hold the folder from before that.
@@ -53,6 +66,7 @@ def run_conversion(
         if not (finished or asked.overwrite or asked.append):
             refuse_to_replace(output)
         task = prepare(verb, src, root, chosen, function is not None)
+        function = mapping_of(task, function)
         if finished != task.identity:
             admit(output, task, progress.warn)
             if beam_options is None:
@@ -77,6 +91,12 @@ def _run_here(host: OneMachine) -> None:
     host.take_over()
     for warning in check_room(host.task, host.output, host.cores.count):
         host.cores.progress.warn(warning)
+    _run_pipeline(host)
+    if host.error:
+        raise host.error
+
+
+def _run_pipeline(host: OneMachine) -> None:
     # Beam takes over a second to import, so mistakes in the command are reported before that.
     with needs_extra("convert"), setting_up_beam():
         import apache_beam as beam
@@ -94,8 +114,6 @@ def _run_here(host: OneMachine) -> None:
         from_files(pipeline, SharedHost(host), len(host.task.splits))
     with quiet_beam():
         pipeline.run().wait_until_finish()
-    if host.error:
-        raise host.error
 
 
 def _pipeline_options(runner: str, flags: Sequence[str], places: Sequence[str]) -> Any:

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from tarfold.cli.render.text import printable
-from tarfold.convert.options import Option, Trait, declared
+from tarfold.convert.options import Option, Trait, declared, storage_of_flags
 from tarfold.shards.errors import TarfoldError, UsageError
 
 _FILES = "a file, folder or glob, such as 'a-{0..9}.*'; local or a URL"
@@ -27,7 +27,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parser().parse_args(words[:cut])
         args.beam_options = words[cut + 1 :] or None
         module = "convert" if args.command in _WRITERS else args.command
-        import_module(f"tarfold.cli.commands.{module}").run(args)
+        run = import_module(f"tarfold.cli.commands.{module}").run
+        from tarfold.shards.storage.places import using_options
+
+        with using_options(storage_of_flags(getattr(args, "storage_options", None))):
+            run(args)
         sys.stdout.flush()
     except TarfoldError as error:
         print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
@@ -78,9 +82,9 @@ def _parser() -> argparse.ArgumentParser:
         # An abbreviation that works today would break with the next new option.
         return commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
 
-    inspect = command("inspect", "show what TFRecords or a converted dataset hold")
+    inspect = command("inspect", "show what sources or a dataset hold, and suggest a command")
     inspect.add_argument("sources", nargs="+", metavar="SRC", help=_FILES)
-    for name in ("features", "skip_corrupt"):
+    for name in ("features", "skip_corrupt", "storage_options"):
         _add_option(inspect, declared()[name])
     inspect.add_argument("--json", action="store_true", help="print one JSON object")
     inspect.add_argument(
@@ -90,7 +94,9 @@ def _parser() -> argparse.ArgumentParser:
         help="take a quick look at about N records, from files across the source",
     )
 
-    convert = command("convert", "rewrite TFRecords as shards, dealt into stratified folds")
+    convert = command(
+        "convert", "rewrite TFRecords, files or Parquet as shards in stratified folds"
+    )
     reshard = command("reshard", "give a dataset, or any WebDataset tars, new folds or shards")
     index = command("index", "deal folds and write only an index, so that the data stays in place")
     convert.epilog = "Options for Beam go last, after --."
@@ -120,16 +126,16 @@ def _parser() -> argparse.ArgumentParser:
         reader = command(name, summary)
         reader.add_argument("dataset", metavar="DATASET")
         reader.add_argument("-o", "--output", metavar="FILE", help=output)
-        _add_option(reader, declared()["source"])
+        _add_reading_options(reader)
 
     verify = command("verify", "read every byte of a dataset, and name what is wrong")
     verify.add_argument("dataset", metavar="DATASET")
-    _add_option(verify, declared()["source"])
+    _add_reading_options(verify)
 
     bench = command("bench", "measure loading, and name the stage that limits it")
     add = bench.add_argument
     add("dataset", metavar="DATASET")
-    _add_option(bench, declared()["source"])
+    _add_reading_options(bench)
     add("--batch-size", type=int, default=64, metavar="N", help="(default: 64)")
     add("--image-size", type=int, nargs=2, metavar=("H", "W"), help="resize images to this")
     add("--only", action="append", metavar="F", help="load just these features; may be repeated")
@@ -139,6 +145,11 @@ def _parser() -> argparse.ArgumentParser:
 
     command("demo", "convert handwritten digits and train a small network on XLA")
     return parser
+
+
+def _add_reading_options(parser: argparse.ArgumentParser) -> None:
+    for name in ("source", "storage_options"):
+        _add_option(parser, declared()[name])
 
 
 def _add_option(parser: Any, option: Option) -> None:

@@ -6,13 +6,24 @@ follow from the fields of `Options`. This module imports little, so that `--help
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from enum import Flag, auto
 from functools import partial
+from numbers import Real
 from typing import Any, get_args
 
-from tarfold.shards.arguments import WrongTypeError, paths, switch, text, texts, whole_number, wrong
+from tarfold.shards.arguments import (
+    WrongTypeError,
+    by_name,
+    paths,
+    switch,
+    text,
+    texts,
+    whole_number,
+    wrong,
+)
 from tarfold.shards.errors import UsageError, command_flag
 from tarfold.shards.format import MAX_FOLDS, LabelKind
 from tarfold.shards.records.specs import WORDS, Spec, parse_specs
@@ -88,6 +99,49 @@ def _labels(name: str, value: Any) -> tuple[str, ...]:
 def _name(name: str, value: Any) -> str | None:
     """Take an empty name for none, which clears what an earlier dataset had."""
     return text(name, value) or None
+
+
+def _value(name: str, value: Any) -> str | None:
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return str(value)
+    return text(name, value).strip() or None
+
+
+def _named_places(name: str, value: Any) -> tuple[str, ...]:
+    """Take a dict from names to places, or the flag's texts, and return the latter."""
+    if isinstance(value, Mapping):
+        given = by_name(name, value, "{'test': 'data/test'}").items()
+        pairs = [(key, place) for key, places in given for place in _places(name, places)]
+    else:
+        pairs = [one.partition("=")[::2] for one in texts(name, value)]
+    for key, place in pairs:
+        if not (key and place) or "=" in key:
+            raise wrong(name, "NAME=PLACE, or a dict such as {'test': 'data/test'}", value)
+    return tuple(map("=".join, pairs))
+
+
+def by_their_names(named: Iterable[str]) -> dict[str, list[str]]:
+    """Sort the texts of --holdout or --files by their names."""
+    places = defaultdict(list)
+    for name, _, place in (one.partition("=") for one in named):
+        places[name].append(place)
+    return dict(places)
+
+
+def _storage(name: str, value: Any) -> dict[str, Any]:
+    options = by_name(name, value, "{'endpoint': 'https://...'}")
+    if not all(isinstance(one, str | int) for one in options.values()):
+        raise wrong(name, "a dict of texts, numbers and switches", value)
+    return options
+
+
+def storage_of_flags(flags: list[str] | None) -> dict[str, str]:
+    """Read the texts of --storage-option."""
+    if odd := next((flag for flag in flags or () if "=" not in flag), None):
+        raise UsageError(
+            f"--storage-option {odd} has no '='", fix="--storage-option region=eu-west-1"
+        )
+    return dict(flag.split("=", 1) for flag in flags or ())
 
 
 def _encoding(name: str, value: Any) -> str:
@@ -181,6 +235,12 @@ class Options:
     group_duplicates: bool = _option(
         False, "--group-duplicates", "keep equal content or ids in one fold", switch, _INHERITED
     )
+    unlabelled: str | None = _option(
+        None, "--unlabelled VALUE", "this label means none, as -1 often does", _value, _INHERITED
+    )
+    holdouts: tuple[str, ...] = _option(
+        (), "--holdout NAME=SRC ...", "a given split, such as a test set: in no fold", _named_places
+    )
     table_id: str | None = _option(
         None, "--table-id COLUMN", "the table's id column, if not named like --id or 'id'", _name
     )
@@ -202,6 +262,22 @@ class Options:
     )
     train_only: tuple[str, ...] = _option(
         (), "--train-only SRC ...", "outside data, never validated on", _places
+    )
+    tfds: bool = _option(
+        False, "--tfds", "follow a TFDS folder's description: shapes, classes and splits", switch
+    )
+    files: tuple[str, ...] = _option(
+        (),
+        "--files NAME=DIR ...",
+        "one more feature for a folder's files, paired by id",
+        _named_places,
+    )
+    resize: int | None = _option(
+        None,
+        "--resize N",
+        "shrink images and masks to a shorter side of N",
+        partial(whole_number, least=1, most=2**16),
+        Trait.COPYING,
     )
     features: Mapping[str, Spec] = _option(
         {},
@@ -239,6 +315,15 @@ class Options:
         _places,
         _UNRECORDED | Trait.REREADING,
     )
+    storage_options: Mapping[str, Any] = _option(
+        {},
+        "--storage-option KEY=VALUE ...",
+        "for obstore's stores, such as endpoint=URL",
+        _storage,
+        _RUNNING,
+        storage_of_flags,
+        alias="storage_options",
+    )
     work_dir: str | None = _option(
         None, "--work-dir DIR", "for unpacked records (default: inside OUT)", _place, _RUNNING
     )
@@ -266,6 +351,8 @@ class Options:
     def for_manifest(self) -> dict[str, Any]:
         specs = {**self.earlier_features, **self.features}
         stored = {name: getattr(self, name) for name in declared(Trait.STORED)}
+        if self.unlabelled is None:  # as format 1 has it
+            del stored["unlabelled"]
         return stored | {"features": {name: str(spec) for name, spec in specs.items()}}
 
     def flags(self) -> Iterator[str]:

@@ -32,7 +32,7 @@ def read_tfrecords(
     """
     options = ScanOptions(parse_specs(features))
     left = None if limit is None else whole_number("limit", limit, 1)
-    sources = find_sources(src)
+    sources = find_sources(src, "read")
     scans = []
     for source in sources.files:
         scans.append(scan_file(source, options, limit=left))

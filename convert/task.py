@@ -9,6 +9,7 @@ from tarfold.convert.options import Options
 from tarfold.convert.schema.infer import ScanOptions
 from tarfold.convert.sources.pcollection import PIPELINE
 from tarfold.convert.sources.protocol import Split
+from tarfold.shards.copying import MapFunction
 from tarfold.shards.errors import some
 from tarfold.shards.format.manifest import Manifest, Source, digest
 from tarfold.shards.records.specs import Spec
@@ -16,7 +17,7 @@ from tarfold.shards.storage.places import resolved
 from tarfold.shards.tables.read import Table
 
 #: What the user says of a `map`'s input holds for its output too, if that has bytes by the name.
-_CARRIED = ("bytes", "text", "image", "rgba", "mask")
+_CARRIED = ("bytes", "text", "image", "rgba", "mask", "audio")
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,22 @@ class Task:
     is_mapped: bool = False
     #: If the records are to stay where they are: the new manifest's folders of sources.
     roots: tuple[str, ...] = ()
+    holdouts: tuple[str, ...] = ()
+    #: What the sources say of their features, and of the numbers in those.
+    described: Mapping[str, Spec] = field(default_factory=dict)
+    class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def where(self) -> str:
         """Names the sources in a message."""
-        return some([split.path for split in self.splits], 2) or PIPELINE
+        return some(list(dict.fromkeys(split.shown for split in self.splits)), 2) or PIPELINE
 
     @property
     def identity(self) -> str:
         """A hash that is the same for two runs of one command on the same sources."""
-        files = [(resolved(split.path), split.size, split.version) for split in self.splits]
+        files = [
+            (resolved(split.path), split.size, split.version, split.files) for split in self.splits
+        ]
         return digest([files, self.command.partition(" -o OUT")[2], self.options.part, self.roots])
 
     @cached_property
@@ -72,7 +79,7 @@ class Task:
         options = self.options
         has_files = not all(split.dataset for split in self.splits)
         is_added_to = has_files if self.roots else bool(self.base and not self.datasets)
-        known = dict(options.earlier_features) if is_added_to else {}
+        known = {**(options.earlier_features if is_added_to else {}), **self.described}
         for manifest in self.datasets.values():
             known |= _meanings(manifest)
         scan = ScanOptions(
@@ -92,8 +99,10 @@ class Task:
         """How the records that the shards are made of are scanned."""
         if not self.is_mapped:
             return self.source_options
-        said = {**self.options.earlier_features, **self.options.features}
-        hints = {n: replace(s, is_hint=True) for n, s in said.items() if s.meaning in _CARRIED}
+        said = {**self.options.earlier_features, **self.described, **self.options.features}
+        if self.options.resize:
+            said = {**self.source_options.known, **said}
+        hints = {n: Spec(s.meaning, is_hint=True) for n, s in said.items() if s.meaning in _CARRIED}
         return self._with_roles(
             ScanOptions(known=hints | _meanings(self.base), is_from_python=True)
         )
@@ -102,6 +111,11 @@ class Task:
         columns = (name for table in self.tables for name in table.columns)
         keep = tuple(dict.fromkeys([*self.options.roles, *columns]))
         return replace(scan, only=self.options.only, roles=self.options.roles, keep=keep)
+
+
+def mapping_of(task: Task, function: MapFunction | None) -> MapFunction | None:
+    """Return the function to call on each record. --resize alone takes one that changes nothing."""
+    return function or (dict if task.is_mapped else None)
 
 
 def whole_name(place: str, manifest: Manifest) -> str:

@@ -23,10 +23,11 @@ from tarfold.shards.arguments import (
     refuse_option,
     several,
     switch,
+    text,
     whole_number,
 )
-from tarfold.shards.errors import UsageError, needs_extra
-from tarfold.shards.format import TRAIN_ONLY, UNLABELLED
+from tarfold.shards.errors import UsageError, needs_extra, some
+from tarfold.shards.format import FIRST_HOLDOUT, TRAIN_ONLY, UNLABELLED
 from tarfold.shards.format.concat import Joined, join
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.manifest import read_manifest
@@ -85,7 +86,12 @@ class Dataset:
     @property
     def classes(self) -> list[int | str]:
         """The label's values, at the positions that `__label__` gives. Empty without a label."""
-        return list(self._selection.manifest.classes)
+        return list(self._selection.manifest.named_classes)
+
+    @property
+    def holdouts(self) -> list[str]:
+        """The names of the given splits."""
+        return list(self._selection.manifest.holdouts)
 
     @property
     def features(self) -> dict[str, Feature]:
@@ -152,6 +158,16 @@ class Dataset:
         """Return the samples with no label, such as those of test files. They are in no fold."""
         return self._with(self._selection.in_folds({UNLABELLED}))
 
+    def holdout(self, name: str) -> "Dataset":
+        """Return a given split, such as "test". It is in no fold, and never in a training view."""
+        if text("name", name) not in self.holdouts:
+            raise UsageError(
+                f"there is no holdout {name!r}",
+                found=some(self.holdouts, 12) or "none",
+                fix="convert the data with --holdout NAME=SRC",
+            )
+        return self._with(self._selection.in_folds({FIRST_HOLDOUT - self.holdouts.index(name)}))
+
     def select(self, which: Any) -> "Dataset":
         """Return the samples at these positions, in this order, or where a mask is true.
 
@@ -162,8 +178,8 @@ class Dataset:
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
         """Tabulate `__index__`, `__fold__`, `__label__`, `__source__` and the small features.
 
-        It reads no shard. The fold is -1 for unlabelled samples, and -2 for train-only ones. On
-        request, `NAME.present` says which samples have a feature.
+        It reads no shard. The fold is -1 for unlabelled samples, -2 for train-only ones, and
+        from -3 down for holdouts. On request, `NAME.present` says which samples have a feature.
         """
         return read_table(self._selection.reader, self._selection.view, columns)
 

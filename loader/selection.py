@@ -21,7 +21,7 @@ from tarfold.loader.order.tape import Tape
 from tarfold.loader.order.view import Blend, Rows, View
 from tarfold.shards.arguments import texts, whole_number
 from tarfold.shards.errors import UsageError
-from tarfold.shards.format import TRAIN_ONLY, UNLABELLED
+from tarfold.shards.format import TRAIN_ONLY
 from tarfold.shards.format.features import INDEX, LABEL, SOURCE, Feature
 from tarfold.shards.format.index import feature_column
 from tarfold.shards.format.manifest import Manifest
@@ -61,7 +61,7 @@ class Selection:
         """Return the rows that an order is over. A shuffled one has outside data blended in."""
         if not shuffle or not len(outside := self.in_folds({TRAIN_ONLY})):
             return self.view
-        return Blend(self.in_folds({UNLABELLED, *range(self.manifest.num_folds)}), outside)
+        return Blend(self.in_folds(set(self.manifest.all_folds) - {TRAIN_ONLY}), outside)
 
     def tape(self, seed: int, order: int | None = None) -> Tape:
         """Return the seeded order of all epochs: this one, or else the one that suits the data."""

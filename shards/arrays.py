@@ -24,12 +24,12 @@ def edges_of(counts: np.ndarray[Any, Any]) -> Ints:
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(counts, dtype=np.int64)])
 
 
-def cut_runs(sizes: NDArray[Any], most: int = 4096) -> Iterator[slice]:
+def cut_runs(sizes: NDArray[Any], most: int = 4096, room: int = _RUN_BYTES) -> Iterator[slice]:
     """Cut samples of these sizes into runs of at most `most`, small enough to hold in memory."""
     ends = np.cumsum(sizes, dtype=np.float64)
     start = 0
     while start < len(sizes):
-        fitting = int(np.searchsorted(ends, ends[start] - sizes[start] + _RUN_BYTES, "right"))
+        fitting = int(np.searchsorted(ends, ends[start] - sizes[start] + room, "right"))
         stop = min(max(fitting, start + 1), start + most)
         yield slice(start, stop)
         start = stop

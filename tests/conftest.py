@@ -51,6 +51,16 @@ def pytest_configure():
         raise pytest.UsageError(f"tarfold would be tested with {core.describe()}")
 
 
+def pytest_runtest_setup(item):
+    from tarfold.beam_jobs import importing, runners
+
+    from support.direct import run_directly
+
+    importing._UNUSED = ()  # or a command in this process would hide boto3 from later tests
+    with_beam = vars(runners).setdefault("with_beam", runners._run_pipeline)
+    runners._run_pipeline = with_beam if item.get_closest_marker("beam") else run_directly
+
+
 def pytest_collection_finish():
     # Or every full collection would walk all that torch, Beam and TensorFlow have imported.
     gc.freeze()

@@ -20,13 +20,13 @@ import soundfile
 
 with atheris.instrument_imports(include=["tarfold"]):
     from tarfold.convert import read_tfrecords
+    from tarfold.convert.advice.command import advise
     from tarfold.convert.folds.labels import Known, find_labels
     from tarfold.convert.job.prepare import prepare
+    from tarfold.convert.options import Options
     from tarfold.convert.plan.planner import make_plan
     from tarfold.convert.scan.scanner import scan_file
-    from tarfold.convert.scan.survey import survey
     from tarfold.convert.schema.probe import probe
-    from tarfold.convert.sources.discover import find_sources
     from tarfold.convert.sources.protocol import Reading, Split
     from tarfold.convert.sources.tars.reader import Tars
     from tarfold.convert.sources.tfrecord.foreign import guess_kind
@@ -96,7 +96,7 @@ def table(data):
 def whole_path(data, folder):
     """Framed with right checksums, which the fuzzer would never hit on."""
     source = write_records(folder / "in", [data])
-    survey(find_sources(source), {}, None, False, Progress())
+    advise([str(source)], Options(), None, Progress())
     task = prepare("convert", source, str(folder / "out"), {"folds": 1}, False)
     plan = make_plan([scan_file(task.splits[0], task.source_options)], task)
     output = Output.at(str(folder / "out"))

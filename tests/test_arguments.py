@@ -32,11 +32,11 @@ JUNK = {
 #: By parameter, the junk that has the right type for it. A default of None allows None.
 FITS = {
     "text": "src out url folder cache path like name columns label id group fold_from table_id "
-    "table classes_from train_only only work_dir source",
-    "negative": "position columns",
-    "huge": "columns disk memory shard_size limit",
-    "fraction": "columns",
-    "nan": "columns",
+    "table classes_from train_only only work_dir source unlabelled",
+    "negative": "position columns unlabelled",
+    "huge": "columns disk memory shard_size limit unlabelled",
+    "fraction": "columns unlabelled",
+    "nan": "columns unlabelled",
     "dict": "storage_options src source label table train_only only columns",
     "none": "decode train_only flip decoded persistent pin_memory argmax",
 }
@@ -70,6 +70,7 @@ def calls(numbered, tmp_path_factory):
         Dataset: {"url": numbered},
         ds.__getitem__: {},
         ds.folds: {},
+        ds.holdout: {},
         ds.select: {},
         ds.split: {"fold": 0},
         ds.table: {},

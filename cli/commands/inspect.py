@@ -7,7 +7,7 @@ from typing import Any
 
 from tarfold.cli.render.summary import feature_json, summary
 from tarfold.shards.errors import needs_extra
-from tarfold.shards.format import MANIFEST, TRAIN_ONLY, UNLABELLED
+from tarfold.shards.format import FIRST_HOLDOUT, MANIFEST, TRAIN_ONLY, UNLABELLED
 from tarfold.shards.format.manifest import Manifest, is_dataset, read_manifest
 from tarfold.shards.storage.places import as_place, open_store
 
@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _as_json(manifest: Manifest) -> dict[str, Any]:
     sizes, counts = manifest.fold_sizes, manifest.class_counts
-    positions = range(max(len(manifest.classes), max(counts, default=-1) + 1))
+    positions = range(max(len(manifest.named_classes), max(counts, default=-1) + 1))
     return {
         "records": manifest.samples,
         "bytes": sum(shard.data.size for shard in manifest.shards),
@@ -38,7 +38,7 @@ def _as_json(manifest: Manifest) -> dict[str, Any]:
         "label_edges": manifest.label_edges,
         "id": manifest.id,
         "group": manifest.group,
-        "classes": manifest.classes,
+        "classes": manifest.named_classes,
         "folds": [
             {
                 "samples": sizes[fold],
@@ -48,6 +48,7 @@ def _as_json(manifest: Manifest) -> dict[str, Any]:
         ],
         "unlabelled": sizes[UNLABELLED],
         "train_only": sizes[TRAIN_ONLY],
+        "holdouts": {name: sizes[FIRST_HOLDOUT - at] for at, name in enumerate(manifest.holdouts)},
         "leaks": [asdict(leak) for leak in manifest.leaks],
         "lost": [asdict(loss) for loss in manifest.lost],
         "fingerprint": manifest.fingerprint,

@@ -7,7 +7,6 @@ import os
 import re
 import shlex
 import shutil
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
@@ -17,17 +16,16 @@ from typing import Any
 from tarfold.cli.render.progress import console_progress
 from tarfold.cli.render.summary import feature_json, is_worth_indexing, losses
 from tarfold.cli.render.text import counted, printable, shorten, table
+from tarfold.convert.advice.command import Advice, advise
+from tarfold.convert.advice.survey import Survey
 from tarfold.convert.options import Options, checked, keywords_of
-from tarfold.convert.scan.survey import Survey, survey
 from tarfold.convert.schema.statistics import FeatureStats
-from tarfold.convert.sources.discover import find_sources
+from tarfold.convert.sources.protocol import can_stay_in_place
 from tarfold.shards.arguments import whole_number
-from tarfold.shards.errors import command_flag, feature_flag, some
+from tarfold.shards.errors import command_flag, feature_flag
 from tarfold.shards.format.features import Feature, span_text
-from tarfold.shards.records.specs import Spec
 from tarfold.shards.sizes import size_text
 
-_SLOW_BYTES = 2 * 10**9
 _TOP_VALUES = 3
 _TOP_VALUES_JSON = 10
 
@@ -35,30 +33,23 @@ _TOP_VALUES_JSON = 10
 def inspect_records(args: argparse.Namespace) -> None:
     """Scan the sources, and print what they hold."""
     options = Options(**checked(keywords_of(vars(args))))
-    specs, skips = dict(options.features), options.skip_corrupt
     sample = None if args.sample is None else whole_number("--sample", args.sample, 1)
     with closing(console_progress()) as progress:
-        sources = find_sources(args.sources, keep_damaged=skips)
-        for warning in sources.warnings:
-            progress.warn(warning)
-        if sample is None and sum(file.size for file in sources.files) > _SLOW_BYTES:
-            print("reading every record; --sample 1000 takes a quick look", file=sys.stderr)
-        found = survey(sources, specs, sample, skips, progress)
+        advice = advise(args.sources, options, sample, progress)
+    found = advice.survey
     for warning in found.schema.warnings:
         progress.warn(warning)
-    command = " ".join(_command(found, args.sources, specs))
+    command = " ".join(_command(advice, args.sources))
     if args.json:
-        warnings = [*sources.warnings, *found.schema.warnings]
-        print(json.dumps({**_as_json(found), "warnings": warnings, "command": command}, indent=2))
+        warnings = [*advice.warnings, *found.schema.warnings]
+        print(json.dumps({**_as_json(advice), "warnings": warnings, "command": command}, indent=2))
     else:
-        parts = [
-            _head(found),
-            _table(found),
-            losses(found.lost),
-            "\n".join(_advice(found)),
-            command,
-        ]
-        print("\n\n".join(filter(None, parts)))
+        remarks = "\n".join(map(printable, [*advice.remarks, *_in_place(advice)]))
+        print(
+            "\n\n".join(
+                filter(None, [_head(found), _table(found), losses(found.lost), remarks, command])
+            )
+        )
 
 
 def _head(found: Survey) -> str:
@@ -67,7 +58,8 @@ def _head(found: Survey) -> str:
     if len(kinds) > 1:
         names = [f"{count} {name}" for name, count in zip(names, kinds.values(), strict=True)]
     size = size_text(sum(file.size for file in found.files))
-    files = f"{counted(len(found.files), 'file')} ({size}, {', '.join(names)})"
+    count = sum(len(split.files) or 1 for split in found.files)
+    files = f"{counted(count, 'file')} ({size}, {', '.join(names)})"
     records = counted(found.schema.records, "record")
     if found.estimated_records is None:
         return f"{records} in {files}"
@@ -119,20 +111,11 @@ def _values(feature: Feature, stats: FeatureStats) -> str:
     return f"{size_text(stats.size / stats.items)} on average"
 
 
-def _advice(found: Survey) -> Iterator[str]:
-    if found.label is not None:
-        yield f"The label seems to be {found.label!r}."
-    elif found.possible_labels:
-        stats = found.schema.stats
-        names = sorted(found.possible_labels, key=lambda name: len(stats[name].tally))
-        options = some([f"{name!r} ({len(stats[name].tally)} classes)" for name in names], 5)
-        yield f"For stratified folds add --label. It could be {options}."
-    if found.id is not None:
-        yield f"The id seems to be {found.id!r}."
-    for name, guess in found.guesses.items():
-        yield f"{name!r} is raw bytes, perhaps {guess.spec} ({guess.reason}). Check this guess."
-    if reason := _against_a_copy(found):
-        yield f"{reason}: with `index` in place of `convert`, nothing is copied."
+def _in_place(advice: Advice) -> Iterator[str]:
+    if all(map(can_stay_in_place, advice.survey.files)) and (
+        reason := _against_a_copy(advice.survey)
+    ):
+        yield f"{reason}: with `index` in place of `{advice.verb}`, nothing is copied."
 
 
 def _against_a_copy(found: Survey) -> str:
@@ -146,21 +129,20 @@ def _against_a_copy(found: Survey) -> str:
     return ""
 
 
-def _command(found: Survey, sources: list[str], specs: dict[str, Spec]) -> Iterator[str]:
-    yield "tarfold convert"
+def _command(advice: Advice, sources: list[str]) -> Iterator[str]:
+    yield f"tarfold {advice.verb}"
     yield from (_word(f"./{source}" if source.startswith("-") else source) for source in sources)
-    yield f"-o {_output_name(found)}"
-    flags = [
-        command_flag(flag, name)
-        for flag, name in (("--label", found.label), ("--id", found.id))
-        if name is not None
-    ]
-    guessed = {name: guess.spec for name, guess in found.guesses.items()}
-    flags += [feature_flag(name, spec) for name, spec in {**specs, **guessed}.items()]
+    yield f"-o {_output_name(advice.survey)}"
+    roles = ("--label", advice.label), ("--id", advice.id), ("--group", advice.group)
+    flags = [command_flag(flag, name) for flag, name in roles if name is not None]
+    flags += [feature_flag(name, spec) for name, spec in advice.features.items()]
     # A name with control characters cannot be shown as the shell needs it.
     yield from (flag for flag in flags if flag.isprintable())
-    if found.lost:
-        yield "--skip-corrupt"
+    for flag, value in advice.flags:
+        if value is None or not value.isprintable():
+            yield flag if value is None else f"{flag} {_word(value)}"
+        else:
+            yield command_flag(flag, value)
 
 
 def _word(text: str) -> str:
@@ -170,13 +152,15 @@ def _word(text: str) -> str:
 
 
 def _output_name(found: Survey) -> str:
-    folder = os.path.commonpath([os.path.dirname(os.path.abspath(f.path)) for f in found.files])
+    folder = os.path.commonpath(
+        [f.path if f.files else os.path.dirname(os.path.abspath(f.path)) for f in found.files]
+    )
     name = re.sub(r"[^\w.-]+", "-", printable(os.path.basename(folder)), flags=re.ASCII).strip("-.")
     return f"{name}-shards" if name else "shards"
 
 
-def _as_json(found: Survey) -> dict[str, Any]:
-    schema = found.schema
+def _as_json(advice: Advice) -> dict[str, Any]:
+    found, schema = advice.survey, advice.survey.schema
     return {
         "records": schema.records,
         "sampled": found.estimated_records is not None,
@@ -191,9 +175,11 @@ def _as_json(found: Survey) -> dict[str, Any]:
             for feature in schema.features
         },
         "suggested": {
-            "label": found.label,
-            "id": found.id,
+            "label": advice.label,
+            "id": advice.id,
+            "group": advice.group,
             "features": {name: str(guess.spec) for name, guess in found.guesses.items()},
+            "remarks": advice.remarks,
         },
         "lost": [asdict(loss) for loss in found.lost],
     }

@@ -6,7 +6,7 @@ from typing import Any
 
 from tarfold.cli.render.text import counted, printable, shorten, table
 from tarfold.shards.errors import some
-from tarfold.shards.format import MANIFEST, TRAIN_ONLY, UNLABELLED
+from tarfold.shards.format import FIRST_HOLDOUT, MANIFEST, TRAIN_ONLY, UNLABELLED
 from tarfold.shards.format.features import Feature, varies
 from tarfold.shards.format.manifest import Loss, Manifest
 from tarfold.shards.pages import extremes
@@ -83,6 +83,9 @@ def fold_table(manifest: Manifest) -> str:
         lines.append(f"{counted(sizes[TRAIN_ONLY], 'train-only sample')}, in no fold")
     if sizes[UNLABELLED]:
         lines.append(f"{counted(sizes[UNLABELLED], 'sample')} without a label: ds.unlabelled()")
+    for number, name in enumerate(manifest.holdouts):
+        count = counted(sizes[FIRST_HOLDOUT - number], "sample")
+        lines.append(f"{count} held out: ds.holdout({printable(json.dumps(name))})")
     return "\n".join(lines)
 
 
@@ -119,6 +122,7 @@ def _code(manifest: Manifest, place: str) -> Iterator[str]:
     sizes = manifest.fold_sizes
     is_split = bool(sizes[1])
     training = sum(n for fold, n in sizes.items() if fold > 0) if is_split else manifest.samples
+    training = sizes[0] if manifest.holdouts and not is_split else training
     options = [f"batch_size={min(training, 64)}", *(["shuffle=True"] if is_split else [])]
     if any(f.content == "image" and varies(f.shape) for f in manifest.features):
         options.append("image_size=(224, 224)")
@@ -129,6 +133,8 @@ def _code(manifest: Manifest, place: str) -> Iterator[str]:
         yield f"ds = Dataset({literal})  # this part; a list of all {manifest.part.of} is the whole"
     else:
         yield f"ds = Dataset({literal})"
+    if manifest.holdouts and not is_split:
+        yield "ds = ds.folds([0])  # without the holdouts"
     if is_split:
         yield "train, val = ds.split(fold=0)"
     yield f"loader = Loader({'train' if is_split else 'ds'}, {', '.join(options)})"

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tarfold.shards.arrays import Ints
-from tarfold.shards.format import TRAIN_ONLY
+from tarfold.shards.format import FIRST_HOLDOUT, TRAIN_ONLY
 from tarfold.shards.format.manifest import Leak
 from tarfold.shards.format.shard import Barred
 from tarfold.shards.records.strings import Strings
@@ -71,16 +71,25 @@ def linked_sets(keys: Sequence[Words]) -> Ints:
     return numbers[leader]
 
 
-def find_leaks(keys: Keys, folds: Ints) -> Iterator[Leak]:
+def find_leaks(keys: Keys, folds: Ints, holdouts: Sequence[str] = ()) -> Iterator[Leak]:
     """Find the samples that share a key. Groups count only where they cross folds."""
     for kind, key in keys._asdict().items():
         leak = _leak(kind, key, folds)
         if leak and (kind != "group" or leak.crossing_sets):
             yield leak
+        trained = np.flatnonzero((folds >= 0) | (folds == TRAIN_ONLY)) if holdouts else folds[:0]
+        for number, name in enumerate(holdouts):
+            held = np.flatnonzero((folds == FIRST_HOLDOUT - number) & (key != 0))
+            if len(held := held[np.isin(key[held], key[trained])]):
+                counts = (len(np.unique(key[held])), len(held)) * 2
+                pairs = (
+                    (row, trained[(key[trained] == key[row]).argmax()]) for row in held[:_EXAMPLES]
+                )
+                yield Leak(kind, *counts, tuple((int(a), int(b)) for a, b in pairs), name)
 
 
 def _leak(kind: str, key: Words, folds: Ints) -> Leak | None:
-    rows = np.flatnonzero((key != 0) & (folds != TRAIN_ONLY))
+    rows = np.flatnonzero((key != 0) & (folds > TRAIN_ONLY))
     # Most data has no repeats at all, and a plain sort shows that soonest.
     ordered = np.sort(key[rows])
     if not (ordered[1:] == ordered[:-1]).any():

@@ -1,6 +1,7 @@
 """What kind of label a feature is, its classes, and the classes of each record."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,8 +12,8 @@ from numpy.typing import NDArray
 from tarfold.shards.arrays import Ints, edges_of, spans
 from tarfold.shards.errors import DataError, some
 from tarfold.shards.format import UNLABELLED, LabelKind
-from tarfold.shards.lists import lengths
-from tarfold.shards.tables.values import is_valid
+from tarfold.shards.lists import as_lists, lengths
+from tarfold.shards.tables.values import as_text, is_valid
 
 #: Whole-number labels up to here are their own positions, so separate conversions agree.
 MAX_OWN_POSITION = 65_535
@@ -34,6 +35,10 @@ class Known:
     edges: tuple[float, ...] | None = None
     #: Whether a class that is not among `classes` is an error. Otherwise it goes at the end.
     is_closed: bool = False
+    #: What the `classes` are called, if they are numbers.
+    names: Classes = ()
+    #: Whether an earlier dataset's label is soft.
+    is_soft: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -50,13 +55,23 @@ class Labels:
     #: For a continuous label: each record's value or NaN, and the values between the bins.
     values: NDArray[np.float64] | None = None
     edges: tuple[float, ...] = ()
+    #: Whether each record has a row of numbers, of which the largest gives its class.
+    is_soft: bool = False
 
     @classmethod
     def absent(cls, name: str, count: int, known: Known) -> "Labels":
         """Make the labels of `count` records that all lack a label that a dataset has."""
         values = np.full(count, np.nan) if known.kind == "continuous" else None
         none = np.zeros(count, bool), np.zeros(count + 1, np.int64), np.empty(0, np.int64)
-        return cls(name, known.kind or "class", *none, known.classes, values, known.edges or ())
+        return cls(
+            name,
+            known.kind or "class",
+            *none,
+            known.classes,
+            values,
+            known.edges or (),
+            bool(known.is_soft),
+        )
 
     @property
     def width(self) -> int:
@@ -106,6 +121,8 @@ def find_labels(name: str, column: pa.Array, known: Known) -> Labels:
             kind = "multi"
         elif kind == "continuous":
             items = _cast(name, pc.utf8_trim_whitespace(items), pa.float64(), "text")
+    if known.is_soft or (known.is_soft is None and _is_soft(counts, items, kind)):
+        return _soft(name, counts, items, known)
     if _is_indicator(counts[present], items):
         width = int(counts.max())
         owners, ones = np.nonzero(items.to_numpy().reshape(-1, width))
@@ -187,6 +204,40 @@ def _is_indicator(counts: Ints, items: pa.Array) -> bool:
     return bool(np.isin(items.to_numpy(), (0, 1)).all())
 
 
+def _is_soft(counts: Ints, items: pa.Array, kind: LabelKind | None) -> bool:
+    """Say whether each record is a row with a share, or a score, for each class."""
+    widths = counts[counts > 0]
+    if not (pa.types.is_floating(items.type) and len(widths) and 1 < widths.min() == widths.max()):
+        return False
+    values = items.to_numpy()
+    are_shares = 0 <= values.min() <= values.max() <= 1
+    return bool((values % 1 > 0).any() and (kind == "class" or (kind is None and are_shares)))
+
+
+def _soft(name: str, counts: Ints, items: pa.Array, known: Known) -> Labels:
+    width, labelled = len(known.classes) or int(counts.max()), counts > 0
+    if pa.types.is_large_string(items.type) or (counts[labelled] != width).any():
+        raise _refusal(name, f"is soft, so each record must have {width} numbers", "such rows")
+    rows = items.to_numpy().reshape(-1, width)
+    if np.isnan(rows).any():
+        raise _refusal(name, "has rows with NaN", "no value at all where a record has no label")
+    classes = known.classes or tuple(range(width))
+    return Labels(
+        name, "class", labelled, edges_of(labelled), rows.argmax(axis=1), classes, is_soft=True
+    )
+
+
+def without(column: pa.Array, value: str) -> pa.Array:
+    """Remove a value that means no label. A record that has no other is left without any."""
+    items, counts = column.flatten(), lengths(column)
+    keep = np.asarray(pc.not_equal(pc.utf8_trim_whitespace(as_text(items)), value))
+    if not pa.types.is_large_binary(items.type):
+        with suppress(ValueError):
+            keep = items.to_numpy(zero_copy_only=False) != float(value)
+    left = _filtered(counts, keep)
+    return as_lists(items.filter(keep), left, ~is_valid(column) | ((left == 0) & (counts > 0)))
+
+
 def _kind_of_values(items: pa.Array) -> LabelKind:
     if pa.types.is_large_string(items.type):
         return "class"
@@ -211,6 +262,8 @@ def _continuous(name: str, counts: Ints, numbers: NDArray[np.float64], known: Kn
 
 
 def _classes(name: str, items: pa.Array, known: Known) -> tuple[Classes, Ints]:
+    if known.names and pa.types.is_large_string(items.type):
+        known = replace(known, classes=known.names)
     if known.classes and isinstance(known.classes[0], str):
         items = items.cast(pa.large_string())
     elif known.classes:

@@ -1,101 +1,222 @@
-"""Collecting the splits of all that a command names: files, and the shards of datasets."""
+"""Collecting the splits of all that a command names: files, samples, and the shards of datasets."""
 
 import os
-from collections.abc import Sequence
+from collections import Counter
 from dataclasses import replace
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 from tarfold.convert.job.in_place import placed
+from tarfold.convert.options import Options, by_their_names
+from tarfold.convert.schema.infer import ScanOptions
 from tarfold.convert.sources.dataset import Shards
-from tarfold.convert.sources.discover import find_sources
+from tarfold.convert.sources.discover import distinct_files, find_sources, identity_of
+from tarfold.convert.sources.files import Files, file_kind, main_kind
 from tarfold.convert.sources.indexes import Indexes
-from tarfold.convert.sources.protocol import Split
+from tarfold.convert.sources.listing import WORK_FOLDER, Listing, as_paths, below_their_folder
+from tarfold.convert.sources.pairing import paired
+from tarfold.convert.sources.protocol import Description, Reading, Split
+from tarfold.convert.sources.samples import SampleStreams, Spooled, describe_samples
+from tarfold.convert.sources.tfrecord.tfds import read_description, tfds_split
 from tarfold.convert.task import whole_name
-from tarfold.shards.errors import UsageError
+from tarfold.shards.errors import DataError, UsageError, some
 from tarfold.shards.format import MANIFEST
 from tarfold.shards.format.concat import missing_parts
 from tarfold.shards.format.manifest import Manifest, Source, is_dataset, read_manifest
-from tarfold.shards.format.roots import Moved, relocated
+from tarfold.shards.format.roots import relocated
 from tarfold.shards.storage.places import open_store, resolved
+from tarfold.shards.storage.remote.bucket import RemoteStore
+from tarfold.shards.storage.store import Entry
+from tarfold.shards.storage.waiting import request_pool
+
+
+class _Group(NamedTuple):
+    """Sources that play one part: the main ones, the train-only ones, or a holdout."""
+
+    patterns: list[str]
+    splits: list[Split]
+    #: The places of its datasets, whose shards are not yet among the splits.
+    datasets: list[str]
+    marks: dict[str, Any]
 
 
 class FoundSources:
-    """Collects the splits of all sources."""
+    """Finds all sources of a command, and what they say of themselves."""
 
-    def __init__(self, verb: str, root: str, keep_damaged: bool) -> None:
+    def __init__(self, verb: str, src: Any, root: str, asked: Options) -> None:
+        """Without `src`, the records come from a pipeline."""
         self.warnings: list[str] = []
         self.datasets: dict[str, Manifest] = {}
-        #: For each `add`: its files' patterns, those files, its datasets, and `train_only`.
-        self._groups: list[tuple[list[str], list[Split], list[str], bool]] = []
-        #: The same patterns, with all of their splits.
-        self._splits: list[tuple[list[str], list[Split]]] = []
-        self._verb, self._root, self._keep_damaged = verb, root, keep_damaged
+        self.description = Description()
+        self._verb, self._root, self._asked = verb, root, asked
+        self._groups: list[_Group] = []
+        #: The main folder may also hold the files that play other parts.
+        self._taken: set[str] = set()
+        others = {name: self._files(places) for name, places in by_their_names(asked.files).items()}
+        for name, places in reversed(by_their_names(asked.holdouts).items()):
+            self._add(as_paths(places), holdout=name)
+        if asked.train_only:
+            self._add(as_paths(asked.train_only), train_only=True)
+        if isinstance(src, SampleStreams):
+            self._add_samples(src)
+        elif src is not None:
+            self._add(as_paths(src))
+        self._open_datasets()
+        for name, files in others.items():
+            splits = iter(paired(self._splits, name, files, self.warnings))
+            for group in self._groups:
+                group.splits[:] = islice(splits, len(group.splits))
+        self._describe()
 
-    def add(self, patterns: list[str], train_only: bool) -> None:
-        places = [pattern.removesuffix(f"/{MANIFEST}") for pattern in patterns]
-        others = [place for place in places if not is_dataset(place)]
-        roots = sorted({resolved(place) for place in set(places) - set(others)})
-        if roots and self._verb == "convert":
-            raise UsageError(f"{roots[0]} is converted already", fix="tarfold reshard")
-        manifests = {root: read_manifest(open_store(root)) for root in roots}
-        self.datasets |= manifests
-        self.warnings += missing_parts(manifests)
-        files: list[Split] = []
-        if others or not (roots or train_only):
-            sources = find_sources(others, self._verb, self._root, self._keep_damaged)
-            files += sources.files
-            self.warnings += sources.warnings
-        self._groups.append((others, files, roots, train_only))
-
-    def open_datasets(self, source: Moved) -> None:
-        """List the datasets' shards, whose sources may have moved, beside the other files."""
-        manifests = dict(
-            zip(self.datasets, relocated(list(self.datasets.values()), source), strict=True)
-        )
-        self.datasets = {root: replace(one, shards=()) for root, one in manifests.items()}
-        format = Indexes() if self._verb == "index" else Shards()
-        for patterns, files, roots, train_only in self._groups:
-            splits = [one for root in roots for one in format.splits(root, manifests[root])] + files
-            # The outside data may lie in the folder of the main sources.
-            taken = {resolved(split.path) for _, found in self._splits for split in found}
-            splits = [split for split in splits if resolved(split.path) not in taken]
-            if not splits and not train_only:
-                raise UsageError("every source is also given to --train-only")
-            self._refuse_to_hold(splits)
-            self._splits.insert(
-                0, (patterns, [replace(one, train_only=train_only) for one in splits])
-            )
-
-    def _refuse_to_hold(self, splits: Sequence[Split]) -> None:
-        """Refuse an output whose replacement could delete a source."""
-        inside = os.path.join(resolved(self._root), "")
-        held = (one for one in splits if resolved(one.path).startswith(inside))
-        split = next((one for one in held if one.format.kind != "tfrecord"), None)
-        if split and self._verb != "convert" and is_dataset(self._root):
-            raise UsageError(
-                f"{self._root} holds the source {split.path}", fix="another folder after -o"
-            )
+    @property
+    def _splits(self) -> list[Split]:
+        return [split for group in self._groups for split in group.splits]
 
     def whole(self, split: Split) -> str:
-        """Name what a split's records first came with: itself, or all parts of its dataset."""
-        return (
-            whole_name(split.dataset, self.datasets[split.dataset]) if split.dataset else split.path
-        )
+        """Name what a split's records first came with: a file or folder, or a dataset's parts."""
+        if split.dataset:
+            return whole_name(split.dataset, self.datasets[split.dataset])
+        return f"{split.shown} {split.name} {split.holdout} {split.train_only}"
 
     def numbered(
         self, base: Manifest | None
     ) -> tuple[tuple[Split, ...], tuple[Source, ...], tuple[str, ...]]:
         """Return the splits with their numbers, the files that their records came from, and the
         folders of those that stay in place."""
-        found, roots = [split for _, own in self._splits for split in own], tuple[str, ...]()
+        found, roots = self._splits, tuple[str, ...]()
         if self._verb == "index":
-            found, roots = placed(self._splits, self.datasets, base.roots if base else ())
+            groups = [(group.patterns, group.splits) for group in self._groups]
+            found, roots = placed(groups, self.datasets, base.roots if base else ())
         splits: list[Split] = []
         origins: list[Source] = []
         firsts: dict[str, int] = {}
         for number, split in enumerate(found):
             if (whole := self.whole(split)) not in firsts:
                 firsts[whole] = len(origins)
-                own = [Source(split.name, split.size, split.compression, 0)]
+                own = [Source(split.name, 0, split.compression, 0)]
                 origins += self.datasets[split.dataset].sources if split.dataset else own
+            if not split.dataset:
+                origin = origins[firsts[whole]]
+                origins[firsts[whole]] = replace(origin, size=origin.size + split.size)
             splits.append(replace(split, number=number, origin=firsts[whole]))
         return tuple(splits), tuple(origins), roots
+
+    def _files(self, places: list[str]) -> list[tuple[Entry, str]]:
+        """List the files of one --files, each with its path below their folder."""
+        entries = distinct_files(Listing(self._root), texts := as_paths(places))
+        # The folder may be that of the samples, as with a caption beside each image.
+        kinds = Counter(file_kind(entry.path) for entry in entries)
+        name = next(
+            name for name, own in by_their_names(self._asked.files).items() if own == places
+        )
+        kind = name if kinds[name] else main_kind(entries)
+        if kinds["text"] and name in ("caption", "captions", "transcript"):
+            kind = "text"
+        if not (entries := [entry for entry in entries if kind and file_kind(entry.path) == kind]):
+            raise DataError(
+                f"{some(texts)} has no {Files.name} file", fix="another folder in --files"
+            )
+        self._taken.update(identity_of(entry.path) for entry in entries)
+        return list(
+            zip(entries, below_their_folder([one.path for one in entries], texts)[1], strict=True)
+        )
+
+    def _add(self, patterns: list[str], **marks: Any) -> None:
+        places = [pattern.removesuffix(f"/{MANIFEST}") for pattern in patterns]
+        others = [place for place in places if not is_dataset(place)]
+        roots = sorted({resolved(place) for place in set(places) - set(others)})
+        if roots and self._verb == "convert":
+            raise UsageError(f"{roots[0]} is converted already", fix="tarfold reshard")
+        if roots and set(roots) <= self.datasets.keys():
+            raise UsageError(
+                f"every source in {roots[0]} is also given to --train-only or --holdout"
+            )
+        manifests = {root: read_manifest(open_store(root)) for root in roots}
+        self.warnings += missing_parts(manifests)
+        roots = [root for root in roots if root not in self.datasets]
+        self.datasets |= manifests
+        splits: list[Split] = []
+        if others or not roots:
+            sources = find_sources(
+                others, self._verb, self._root, self._asked.skip_corrupt, self._taken
+            )
+            splits = [replace(split, **marks) for split in sources.files]
+            self.warnings += sources.warnings
+            files = (file.entry.path for split in splits for file in split.files)
+            self._taken.update(map(identity_of, chain(files, (split.path for split in splits))))
+        if self._asked.tfds and not marks:
+            splits = self._as_tfds_has_them(splits)
+        self._groups.insert(0, _Group(others, splits, roots, marks))
+
+    def _add_samples(self, streams: SampleStreams) -> None:
+        if self._verb != "convert" or self._asked.tfds:
+            raise UsageError("only convert takes samples in place of files, and not with tfds")
+        asked, splits = self._asked, list[Split]()
+        skips = ScanOptions(asked.features, only=asked.only, roles=asked.roles).skips
+        work = open_store(f"{self._root}/{WORK_FOLDER}")
+        for holdout, source in {"": streams.main, **streams.holdouts}.items():
+            name = f"the {holdout} split" if holdout else "the samples"
+            spooled = Spooled().spool(source, name, work, Reading(asked.roles, skips=skips))
+            splits += (replace(split, holdout=holdout) for split in spooled)
+            self.description.add(describe_samples(source), name)
+        self._groups.insert(0, _Group([], splits, [], {}))
+
+    def _as_tfds_has_them(self, splits: list[Split]) -> list[Split]:
+        """Read the description of some files, and hold out their splits but for "train"."""
+        folders = sorted(
+            {os.path.dirname(one.path) or "." for one in splits if one.format.kind == "tfrecord"}
+        )
+        if len(folders) != 1:
+            found = some(folders) or "no TFRecords"
+            raise UsageError("--tfds takes the folder of one version of a dataset", found=found)
+        self.description.add(read_description(folders[0]), folders[0])
+        names = [tfds_split(split.path) or "train" for split in splits]
+        if len(set(names)) > 1 and "train" not in names:
+            raise UsageError(
+                f"there is no split 'train' among {some(sorted(set(names)), 12)}",
+                fix="the files for the folds as the sources, and --holdout NAME=FILES for others",
+            )
+        pairs = zip(splits, names, strict=True)
+        held = [
+            replace(one, holdout=name) if name != "train" and "train" in names else one
+            for one, name in pairs
+        ]
+        return sorted(held, key=lambda split: bool(split.holdout))
+
+    def _open_datasets(self) -> None:
+        """List the datasets' shards, whose sources may have moved, beside the other files."""
+        moved = relocated(list(self.datasets.values()), self._asked.source or None)
+        manifests = dict(zip(self.datasets, moved, strict=True))
+        self.datasets = {root: replace(one, shards=()) for root, one in manifests.items()}
+        format = Indexes() if self._verb == "index" else Shards()
+        for group in self._groups:
+            shards = (
+                one for root in group.datasets for one in format.splits(root, manifests[root])
+            )
+            group.splits[:0] = [replace(split, **group.marks) for split in shards]
+        # Replacing the output's dataset would delete its tars.
+        inside = os.path.join(resolved(self._root), "")
+        tars = (
+            one for one in self._splits if one.format.kind != "tfrecord" and self._verb != "convert"
+        )
+        held = next((one for one in tars if resolved(one.path).startswith(inside)), None)
+        if held and is_dataset(self._root):
+            raise UsageError(
+                f"{self._root} holds the source {held.path}", fix="another folder after -o"
+            )
+
+    def _describe(self) -> None:
+        splits = self._splits
+        with request_pool(RemoteStore.concurrency) as pool:
+            for split, own in zip(
+                splits, pool.map(lambda one: one.format.describe(one), splits), strict=True
+            ):
+                self.description.add(own, split.path)
+        for place, manifest in self.datasets.items():
+            self.description.add(names_in(manifest), place)
+        self.warnings += self.description.warnings
+
+
+def names_in(manifest: Manifest) -> Description:
+    """Return what a dataset calls the classes of its features."""
+    return Description(names={one.source_name: one.names for one in manifest.features if one.names})

@@ -25,7 +25,7 @@ from tarfold.shards.copying import MapFunction
 from tarfold.shards.errors import DataError, StorageError, TarfoldError, UsageError
 from tarfold.shards.progress import Progress
 from tarfold.shards.storage.local import LocalStore, temporary_in
-from tarfold.shards.storage.places import Folder
+from tarfold.shards.storage.places import Folder, default_options, keep_options
 from tarfold.shards.storage.waiting import give_up_on
 
 _T = TypeVar("_T")
@@ -139,7 +139,9 @@ class ManyMachines(Host):
     def __init__(self, task: Task, output: Output, function: MapFunction | None) -> None:
         self.output, self.function = replace(output, scratch=None), function
         self.checkpoints, self.run = Checkpoints(output.work), uuid.uuid4().hex[:12]
-        self.checkpoints.save(f"{self.run}-task", task)
+        self._storage = default_options()
+        saved = replace(task, options=replace(task.options, storage_options={}))
+        self.checkpoints.save(f"{self.run}-task", saved)
         self._is_copying = not task.roots
 
     @property
@@ -178,6 +180,7 @@ class ManyMachines(Host):
 
     def perform(self, results: Iterator[_T]) -> Iterator[_T]:
         """Run a step, and save its error, which a runner would wrap in pages of its own."""
+        keep_options(self._storage)  # other steps of this job may be running in this process
         try:
             yield from results
         except TarfoldError as error:

@@ -2,22 +2,23 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tarfold.convert.folds.labels import Known
-from tarfold.convert.job.found import FoundSources
+from tarfold.convert.job.found import FoundSources, names_in
 from tarfold.convert.job.in_place import check_sources, refuse_copying
-from tarfold.convert.options import Options, Trait, checked, declared
-from tarfold.convert.sources.discover import as_paths
+from tarfold.convert.options import Options, Trait, by_their_names, checked, declared
+from tarfold.convert.sources.files import FOLDER
 from tarfold.convert.sources.pcollection import PIPELINE
 from tarfold.convert.sources.protocol import Split
-from tarfold.convert.tables.join import named_for_roles
+from tarfold.convert.sources.samples import SampleStreams
+from tarfold.convert.tables.join import named_for_roles, numbered
 from tarfold.convert.task import Task
 from tarfold.convert.write.live import LiveManifest
 from tarfold.shards.errors import DataError, StorageError, UsageError
-from tarfold.shards.format import MANIFEST, LabelKind
+from tarfold.shards.format import MANIFEST, MAX_HOLDOUTS, LabelKind
 from tarfold.shards.format.manifest import Manifest, Source, read_manifest
 from tarfold.shards.storage.places import Path, as_place, open_store
 from tarfold.shards.tables.read import read_table
@@ -25,7 +26,7 @@ from tarfold.shards.tables.read import read_table
 
 def prepare(
     verb: str,
-    src: Path | Sequence[Path] | None,
+    src: Path | Sequence[Path] | SampleStreams | None,
     root: str,
     chosen: dict[str, Any],
     is_mapped: bool,
@@ -41,22 +42,21 @@ def prepare(
         raise StorageError(
             f"no dataset here: {root} has no {MANIFEST} to append to", fix="leave out --append"
         )
-    found = FoundSources(verb, root, bool(chosen.get("skip_corrupt")))
-    if src is not None:
-        found.add(as_paths(chosen.get("train_only", ())), train_only=True)
-        found.add(as_paths(src), train_only=False)
-    found.open_datasets(chosen.get("source") or None)
+    found = FoundSources(verb, src, root, Options(**chosen))
+    if base:
+        found.description.add(names_in(base), root)
     splits, origins, roots = found.numbered(base)
+    main = [split for split in splits if not (split.train_only or split.holdout)]
     earlier = base or (found.datasets.get(splits[0].dataset) if splits else None)
     if is_index and not base:  # a test set may be named first
-        given = [
-            found.datasets[one.dataset] for one in splits if one.dataset and not one.train_only
-        ]
+        given = [found.datasets[one.dataset] for one in main if one.dataset]
         earlier = max(given, key=lambda one: one.label is not None, default=earlier)
     if not earlier and splits:
         chosen.setdefault("id", splits[0].format.id_feature)
+        if found.description.label:
+            chosen.setdefault("labels", (found.description.label,))
     options = _inherited(chosen, earlier, is_index)
-    if len({split.dataset and found.whole(split) for split in splits if not split.train_only}) > 1:
+    if len({split.dataset and found.whole(split) for split in main}) > 1:
         options = replace(options, keeps_folds=False, has_earlier_folds=False)
 
     id_names = [options.table_id] if options.table_id else [options.id or "id", "id"]
@@ -69,11 +69,21 @@ def prepare(
         root=root,
         command=_command(verb, splits, options) + ("  # with map=..." if is_mapped else ""),
         warnings=(*found.warnings, *(warning for table in tables for warning in table.warnings)),
-        tables=tuple(named_for_roles(table, options.roles) for table in tables),
+        tables=tuple(
+            numbered(named_for_roles(one, options.roles), found.description.names) for one in tables
+        ),
         datasets={one.dataset: found.datasets[one.dataset] for one in splits if one.dataset},
         base=base,
-        known=_known(options, None if is_mapped and not base else earlier, is_index),
-        is_mapped=is_mapped,
+        known=_known(options, None if is_mapped and not base else earlier, is_index, splits),
+        is_mapped=is_mapped or options.resize is not None,
+        holdouts=_holdouts(base, found.datasets.values(), splits),
+        # A label must stay a plain number.
+        described={
+            name: spec
+            for name, spec in found.description.specs.items()
+            if name not in options.roles or spec.meaning != "array"
+        },
+        class_names=found.description.names,
         roots=roots,
     )
     return replace(task, warnings=(*task.warnings, *check_sources(task))) if is_index else task
@@ -138,30 +148,45 @@ def _label_kinds(asked: Mapping[Any, Any], options: Options) -> dict[str, LabelK
     return kinds
 
 
-def _known(options: Options, earlier: Manifest | None, is_index: bool) -> Known:
+def _known(
+    options: Options, earlier: Manifest | None, is_index: bool, splits: Sequence[Split]
+) -> Known:
     label = options.labels[0] if options.labels else None
     kind = options.label_kinds.get(label or "")
+    if label == FOLDER and any(split.files for split in splits):
+        kind = kind or "class"  # "apple pie" is one, also beside "apple" and "pie"
     if options.classes_from is not None and not options.append:
         other = read_manifest(open_store(options.classes_from))
         if not other.classes:
             raise DataError(f"{options.classes_from} has no classes", fix="another --classes-from")
-        return Known(kind or other.label_kind, other.classes, is_closed=True)
+        names = other.named_classes if other.named_classes != other.classes else ()
+        return Known(kind or other.label_kind, other.classes, is_closed=True, names=names)
     # In a reshard, a table may give the label other values altogether.
     is_same = (
         earlier and earlier.label == label and (options.append or is_index or not options.tables)
     )
     if earlier and is_same and kind in (None, earlier.label_kind):
-        return Known(
-            earlier.label_kind, earlier.classes, earlier.label_edges if options.append else None
-        )
+        edges, is_soft = earlier.label_edges if options.append else None, earlier.is_soft
+        return Known(earlier.label_kind, earlier.classes, edges, is_soft=is_soft)
     return Known(kind)
+
+
+def _holdouts(
+    base: Manifest | None, datasets: Iterable[Manifest], splits: Sequence[Split]
+) -> tuple[str, ...]:
+    earlier = (name for one in (base, *datasets) if one for name in one.holdouts)
+    names = tuple(dict.fromkeys([*earlier, *(split.holdout for split in splits if split.holdout)]))
+    if len(names) > MAX_HOLDOUTS:
+        raise UsageError(f"{len(names):,} holdouts are past the limit of {MAX_HOLDOUTS:,}")
+    return names
 
 
 def _command(verb: str, splits: Sequence[Split], options: Options) -> str:
     """Spell the command with files by their names alone, since a dataset may have moved."""
 
-    def names(train_only: bool) -> tuple[str, ...]:
-        found = ("DATASET" if s.dataset else s.name for s in splits if s.train_only == train_only)
+    def names(train_only: bool = False, holdout: str = "") -> tuple[str, ...]:
+        own = (one for one in splits if (one.train_only, one.holdout) == (train_only, holdout))
+        found = ("DATASET" if split.dataset else split.name for split in own)
         if len(distinct := list(dict.fromkeys(found))) <= 3:
             return tuple(distinct)
         start = os.path.commonprefix(distinct)  # noqa: RUF071
@@ -175,6 +200,12 @@ def _command(verb: str, splits: Sequence[Split], options: Options) -> str:
         tables=tuple(map(os.path.basename, tables)),
         classes_from=options.classes_from and "DATASET",
         train_only=names(train_only=True),
+        holdouts=tuple(
+            f"{name}={one}"
+            for name in by_their_names(options.holdouts)
+            for one in names(holdout=name)
+        ),
+        files=tuple(f"{name}=DIR" for name in by_their_names(options.files)),
     )
-    sources = map(shlex.quote, names(train_only=False))
+    sources = map(shlex.quote, names())
     return " ".join(["tarfold", verb, *sources, "-o OUT", *shown.flags()])

@@ -7,7 +7,7 @@ from functools import partial
 from tarfold.convert.scan.scanner import wanted_runs
 from tarfold.convert.sources.protocol import Reading, ScatteredError, Split
 from tarfold.convert.task import Task
-from tarfold.shards.errors import DataError, command_flag, some
+from tarfold.shards.errors import DataError, StorageError, command_flag, some
 from tarfold.shards.storage.remote.bucket import RemoteStore
 from tarfold.shards.storage.waiting import request_pool
 
@@ -31,6 +31,7 @@ def check_roles(task: Task) -> Iterator[str]:
         name: flag for flag, names in zip(_FLAGS, named, strict=True) for name in names if name
     }
     seen = {name for table in task.tables for name in table.columns}
+    seen |= task.described.keys()
     if flags.keys() <= seen:
         return
     try:
@@ -41,7 +42,7 @@ def check_roles(task: Task) -> Iterator[str]:
             for names in pool.map(partial(_first_names, task, _RECORDS_PER_FILE), task.splits):
                 if flags.keys() <= (seen := seen | names):
                     return
-    except (DataError, ScatteredError):  # the scan will say what is wrong
+    except (DataError, StorageError, ScatteredError):  # the scan will say what is wrong
         return
     by_folded = {name.casefold(): name for name in seen}
     for name in sorted(flags.keys() - seen):

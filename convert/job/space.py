@@ -11,7 +11,7 @@ from tarfold.convert.plan.shards import ShardPlan
 from tarfold.convert.scan.scanner import Scan, merge_scans, scan_file
 from tarfold.convert.schema.infer import ScanOptions, infer_schema
 from tarfold.convert.schema.sizes import stored_sizes
-from tarfold.convert.sources.protocol import Split
+from tarfold.convert.sources.protocol import Split, can_stay_in_place
 from tarfold.convert.task import Task
 from tarfold.convert.write.output import Output
 from tarfold.shards.arrays import ceil_div
@@ -97,8 +97,8 @@ def _growth(task: Task) -> tuple[float, float]:
     files, options = task.splits, task.source_options
     if not all(file.framed for file in files):
         is_kept_whole = not (task.is_mapped or options.only or options.specs)
-        # Small samples are mostly headers, which no spill has.
-        return 0.2, 0.9 if is_kept_whole else 0
+        # A tar's small samples are mostly headers, which no spill has.
+        return 1 if files[0].files else 0.2, 0.9 if is_kept_whole else 0
     with suppress(DataError):  # the scan will say what is wrong
         scans = _sample(files, options)
         sizes = np.concatenate([scan.rows["size"] for scan in scans]).astype(np.int64)
@@ -127,9 +127,7 @@ def _size(path: str) -> int:
 
 def _too_small(task: Task, folder: str, need: float, free: int) -> StorageError:
     parts = int(need * (task.options.part or (1, 1))[1] / max(free, 1) * 1.25) + 1
-    can_stay = not task.is_mapped and all(
-        one.framed or one.compression == "none" for one in task.splits
-    )
+    can_stay = not task.is_mapped and all(map(can_stay_in_place, task.splits))
     in_place = "`tarfold index`, which copies nothing; or " if can_stay else ""
     return StorageError(
         f"the conversion needs about {size_text(need)} in {folder}, and {size_text(free)} are free",

@@ -174,7 +174,12 @@ def map_split(host: Host, saved: SavedScan, features: tuple[Feature, ...]) -> Sa
         if not before.data_path:
             before = scan_file(before.split, task.source_options, spill=unpacked)
         mapper = Mapper(
-            before.split, DataFile.of(before), features, task.source_options, task.stored_options
+            before.split,
+            DataFile.of(before),
+            features,
+            task.source_options,
+            task.stored_options,
+            task.options.resize,
         )
         mapped = _spilling(host, partial(host.user_map.map_scan, before, mapper))
     if spill := host.spill_of(before.split):

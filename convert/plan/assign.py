@@ -12,6 +12,7 @@ from tarfold.convert.folds.keys import Keys, Words, linked_sets
 from tarfold.convert.folds.labels import Labels
 from tarfold.convert.options import DEFAULT_FOLDS, Options
 from tarfold.convert.plan.append import Base
+from tarfold.convert.records.record import is_held_out
 from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError, some
 from tarfold.shards.format import MAX_FOLDS, TRAIN_ONLY, UNLABELLED
@@ -23,7 +24,7 @@ class Folds:
     """The folds of all records."""
 
     count: int
-    #: Each record's: a fold's number, UNLABELLED or TRAIN_ONLY.
+    #: Each record's: a fold's number, UNLABELLED, TRAIN_ONLY or a holdout's.
     of: Ints
     warnings: list[str]
 
@@ -42,6 +43,7 @@ def assign_folds(
     result = np.where(earlier == TRAIN_ONLY, TRAIN_ONLY, 0)
     if labels:
         result[~labels[0].labelled] = UNLABELLED
+    result[is_held_out(earlier)] = earlier[is_held_out(earlier)]
     records = np.flatnonzero(result == 0)
     count = options.folds or DEFAULT_FOLDS
     if options.keeps_folds and (earlier[records] >= 0).all():
@@ -54,6 +56,7 @@ def assign_folds(
         result[records] = deal_folds(labels, records, identity, count, options.seed, sets, existing)
         if options.group is not None and (alone := int((keys.group[records] == 0).sum())):
             warnings.append(f"{alone:,} records have no {options.group!r}: each is its own group")
+    warnings += _minus_one(labels, options)
     warnings += _unevenness(labels, result, count, is_whole=base is None)
     return Folds(count, result, warnings)
 
@@ -110,6 +113,15 @@ def _given_folds(options: Options, values: pa.Array, warnings: list[str]) -> Int
     return np.asarray(numbers, np.int64)
 
 
+def _minus_one(labels: Sequence[Labels], options: Options) -> Iterator[str]:
+    for one in labels:
+        if one.classes[:2] == (-1, 0) and one.name not in options.label_kinds:
+            yield (
+                f"-1 is a class of {one.name!r}, so the class 0 has the __label__ 1, and so on. If "
+                "it means no label, give --unlabelled -1; if not, --label-kind class says so"
+            )
+
+
 def _unevenness(labels: Sequence[Labels], folds: Ints, count: int, is_whole: bool) -> Iterator[str]:
     if absent := int((folds == UNLABELLED).sum()):
         have = "record has" if absent == 1 else "records have"
@@ -121,6 +133,10 @@ def _unevenness(labels: Sequence[Labels], folds: Ints, count: int, is_whole: boo
         yield f"some folds are empty: {some(list(map(str, empty)), 8)}"
     for one in labels:
         totals = np.bincount(one.of(records)[1])
+        held = one.of(np.flatnonzero(is_held_out(folds)))[1]
+        if one.classes and len(alone := np.setdiff1d(held, np.flatnonzero(totals))):
+            names = some([repr(one.classes[position]) for position in alone], 8)
+            yield f"only holdouts have these classes of {one.name!r}: {names}; see --unlabelled"
         rare = np.flatnonzero((totals > 0) & (totals < count))
         if len(rare) and one.kind != "continuous":
             names = some(

@@ -15,9 +15,10 @@ from tarfold.convert.plan.assign import Folds, assign_folds
 from tarfold.convert.plan.gather import Gathered, reorder
 from tarfold.convert.plan.shards import ShardPlan, as_they_lie, cut_shards
 from tarfold.convert.schema.sizes import stored_sizes
+from tarfold.convert.sources.split_names import split_word
 from tarfold.convert.task import Task
 from tarfold.shards.arrays import Ints, edges_of
-from tarfold.shards.errors import DataError
+from tarfold.shards.errors import DataError, some
 from tarfold.shards.format import UNLABELLED
 from tarfold.shards.format.shard import ClassCounts, Outside, Share, pack_folds
 
@@ -99,7 +100,9 @@ class Dealt:
             return replace(split.shard.outside or whole, **dealt, plan="", restarts=None)
         assert split.format.kind is not None
         specs = task.stored_options.all_specs.items()
-        arrays = tuple((name, str(spec)) for name, spec in specs if spec.meaning == "array")
+        arrays = tuple(
+            (name, one.stored()) for name, one in specs if one.meaning == "array" or one.layout
+        )
         return Outside(split.format.kind, split.compression, 0, **dealt, arrays=arrays)
 
 
@@ -115,6 +118,7 @@ def _folds(
     earlier, gained = records.earlier_folds(labels[0] if labels else None)
     folds = assign_folds(labels, keys, identity, earlier, given, task.options, base)
     folds.warnings.extend(_fold_warnings(task, earlier, folds.of, gained))
+    folds.warnings.extend(_mixing_warnings(records, folds.of) if labels or task.is_mapped else ())
     if repeats:
         folds.warnings.append(
             f"{repeats:,} of the {count:,} new records are in {task.root} already"
@@ -137,3 +141,28 @@ def _fold_warnings(task: Task, earlier: Ints, now: Ints, gained: int) -> Iterato
             "one now; `tarfold index DATASET --table FILE` keeps the folds, and makes newly "
             "labelled samples train-only"
         )
+
+
+def _mixing_warnings(records: Gathered, folds: Ints) -> Iterator[str]:
+    """Warn of samples that are dealt into the folds, and that may not belong there."""
+    task, rows, options = records.task, records.rows, records.task.options
+    if options.fold_from or options.keeps_folds:
+        return
+    dealt = np.bincount(rows["origin"][folds >= 0], minlength=len(task.origins))
+    names = [(task.origins[at].name, dealt[at]) for at in np.flatnonzero(dealt)]
+    meant = [(name, count) for name, count in names if split_word(name) not in (None, "train")]
+    if options.labels and 0 < len(meant) < len(names):
+        yield (
+            f"{sum(count for _, count in meant):,} labelled records of files named like validation "
+            f"or test data are dealt into the folds, and so trained on: "
+            f"{some([name for name, _ in meant])}; --holdout NAME=FILES keeps them apart"
+        )
+    if task.is_mapped and not (options.group or options.group_duplicates) and folds.max() > 0:
+        is_alike = (rows["record"][1:] == rows["record"][:-1]) & (
+            rows["origin"][1:] == rows["origin"][:-1]
+        )
+        if crossing := int((is_alike & (folds[1:] != folds[:-1])).sum()):
+            yield (
+                f"{crossing:,} samples are in another fold than one that map made of the same "
+                "record; to keep them together, give them a feature for --group"
+            )

@@ -45,5 +45,7 @@ def draft_manifest(
         shards=base.shards if base else (),
         roots=task.roots or (base.roots if base else ()),
         order=2 if task.roots or (base and base.version > 1) else 1,
-        version=base.version if base and not task.roots else VERSION,
+        version=base.version if base and not (task.roots or task.holdouts) else VERSION,
+        holdouts=task.holdouts,
+        is_soft=bool(labels) and labels[0].is_soft,
     )

@@ -1,6 +1,6 @@
 """All scans as one set of records, joined with the user's tables, and the values of its roles."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,19 +10,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tarfold.convert.folds.labels import Known, Labels, find_labels
+from tarfold.convert.folds.labels import Known, Labels, find_labels, without
 from tarfold.convert.plan.carry import carried_features, with_carried
 from tarfold.convert.records.lists import MAX_KEPT_BYTES, MAX_KEPT_ITEMS, join_columns, kept_column
 from tarfold.convert.records.python import to_value
-from tarfold.convert.records.record import ROW
+from tarfold.convert.records.record import ROW, is_held_out
 from tarfold.convert.scan.scanner import Scan, check_feature_count, merge_scans
 from tarfold.convert.schema.infer import ScanOptions, Schema, infer_schema
 from tarfold.convert.schema.suggest import is_one_value, is_short_list
+from tarfold.convert.sources.protocol import Split
 from tarfold.convert.tables.join import KeptValues, join_tables
 from tarfold.convert.task import Task
 from tarfold.shards.arrays import Ints, edges_of
 from tarfold.shards.errors import DataError
-from tarfold.shards.format import TRAIN_ONLY, UNLABELLED
+from tarfold.shards.format import FIRST_HOLDOUT, TRAIN_ONLY, UNLABELLED
+from tarfold.shards.format.features import Feature
 from tarfold.shards.format.media import BINARY_SUFFIXES, NUMBER_SUFFIXES, member_format
 from tarfold.shards.format.members import npy_numbers, unzipped
 from tarfold.shards.lists import firsts, wrap
@@ -56,7 +58,15 @@ class Gathered:
         for number, name in enumerate(self.task.options.labels):
             known = Known(self.task.options.label_kinds.get(name)) if number else self.task.known
             if not self._is_absent(name):
-                labels.append(find_labels(name, self._column(name, "--label"), known))
+                column, names = self._column(name, "--label"), self.schema.feature(name).names
+                # Wherever classes have names, -1 is how their source says that there is none.
+                if none := self.task.options.unlabelled or (names and "-1"):
+                    column = without(column, none)
+                known = replace(known, classes=known.classes or tuple(range(len(names))))
+                if self.task.base and not len(column.flatten()):
+                    labels.append(Labels.absent(name, len(self.rows), known))
+                else:
+                    labels.append(find_labels(name, column, known))
             elif not number:
                 labels.append(Labels.absent(name, len(self.rows), known))
         return labels
@@ -125,7 +135,9 @@ def gather(scans: list[Scan], task: Task) -> Gathered:
     values = {name: join_columns([scan.kept[name] for scan in scans]) for name in options.keep}
     rows = np.empty(edges[-1], ROW)
     for at in range(len(scans)):
-        rows[edges[at] : edges[at + 1]] = scans[at].rows
+        part = rows[edges[at] : edges[at + 1]]
+        part[:] = scans[at].rows
+        part["fold"] = _in_the_new_holdouts(part["fold"], scans[at].split, task)
         scans[at] = replace(scans[at], rows=np.empty(0, ROW), kept={})
     pa.default_memory_pool().release_unused()
     files = np.repeat(np.arange(len(scans), dtype=np.int32), [scan.records for scan in scans])
@@ -162,16 +174,36 @@ def gather(scans: list[Scan], task: Task) -> Gathered:
         kinds = {name: task.options.label_kinds.get(name) for name in task.options.labels}
         if task.known.kind and task.options.labels:
             kinds[task.options.labels[0]] = task.known.kind
-        expected = rows["fold"] != TRAIN_ONLY
+        expected = (rows["fold"] != TRAIN_ONLY) & ~is_held_out(rows["fold"])
         if task.roots and own is not None and (rows["fold"] == UNLABELLED).any():
             expected = rows["fold"] == UNLABELLED  # as in a table of pseudo-labels
         join_tables(columns, task.tables, ids, expected, options, kinds, warnings)
         check_feature_count(len(columns.stats), "the records and tables have")
-    schema = with_carried(infer(named=True), carried, task)
+    schema = _with_names(with_carried(infer(named=True), carried, task), task.class_names)
     were_labelled = None if own is None else is_valid(own)
     return Gathered(
         task, rows, files, columns, schema, [*warnings, *schema.warnings], were_labelled
     )
+
+
+def _in_the_new_holdouts(folds: NDArray[Any], split: Split, task: Task) -> Any:
+    """Give a split's folds, with the holdouts numbered as the new dataset has them."""
+    if split.holdout:
+        return FIRST_HOLDOUT - task.holdouts.index(split.holdout)
+    if split.dataset and (is_held := is_held_out(folds)).any():
+        numbers = np.array(list(map(task.holdouts.index, task.datasets[split.dataset].holdouts)))
+        folds[is_held] = FIRST_HOLDOUT - numbers[FIRST_HOLDOUT - folds[is_held]]
+    return folds
+
+
+def _with_names(schema: Schema, names: Mapping[str, tuple[str, ...]]) -> Schema:
+    def named(feature: Feature) -> Feature:
+        has_numbers = (feature.content, feature.dtype) == ("number", "int64")
+        return (
+            replace(feature, names=names.get(feature.source_name, ())) if has_numbers else feature
+        )
+
+    return replace(schema, features=tuple(map(named, schema.features)))
 
 
 def reorder(rows: NDArray[Any], order: Ints) -> None:

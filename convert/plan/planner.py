@@ -12,7 +12,7 @@ from tarfold.convert.folds.keys import find_barred, find_leaks
 from tarfold.convert.plan.append import Base
 from tarfold.convert.plan.dealt import Dealt
 from tarfold.convert.plan.draft import draft_manifest
-from tarfold.convert.plan.gaps import gap_warnings
+from tarfold.convert.plan.gaps import gap_warnings, stale_boxes
 from tarfold.convert.plan.gather import gather
 from tarfold.convert.plan.shards import Layout, Plan, ShardPlan
 from tarfold.convert.scan.reread import DataFile
@@ -59,7 +59,7 @@ def make_plan(scans: list[Scan], task: Task) -> Plan:
     edges = edges_of(np.array([*(shard.samples for shard in old), *np.diff(dealt.edges)]))
     keys = base.keys.then(dealt.keys) if base else dealt.keys
     folds = np.append(base.folds, dealt.folds.of) if base else dealt.folds.of
-    leaks, barred = tuple(find_leaks(keys, folds)), find_barred(keys, folds, edges)
+    leaks, barred = tuple(find_leaks(keys, folds, task.holdouts)), find_barred(keys, folds, edges)
     draft = draft_manifest(scans, task, records, labels, dealt.folds.count, leaks)
 
     records.rows["origin"] += len(draft.sources) - len(task.origins)
@@ -87,10 +87,13 @@ def make_plan(scans: list[Scan], task: Task) -> Plan:
 
     warnings = [*records.warnings, *records.misspellings(), *dealt.folds.warnings]
     warnings += _barred_warning(barred, edges)
+    warnings += stale_boxes(records.schema) if options.resize else ()
     warnings += gap_warnings(draft.features, draft.records)
     for leak in leaks:
         example = " and ".join(map(sample_name, leak.examples[0][:2]))
-        can_join = leak.crossing_sets and leak.kind != "group" and not options.fold_from
+        can_join = (
+            leak.crossing_sets and leak.kind != "group" and not (options.fold_from or leak.holdout)
+        )
         advice = "; --group-duplicates keeps each set in one fold" if can_join else ""
         warnings.append(f"{leak.describe()}, such as {example}{advice}")
     shards = [_named(replace(one, barred=barred.get(one.number, ())), name, plan) for one in shards]
@@ -119,7 +122,7 @@ def _share(shards: list[ShardPlan], number: int, parts: int) -> list[ShardPlan]:
 def _plan_hash(draft: Manifest, shards: Sequence[ShardPlan]) -> str:
     """Hash all that decides the files' bytes, so that new files never land on live ones."""
     sizes = [(shard.fold, len(shard.rows)) for shard in shards]
-    head = digest([draft.version, draft.fingerprint, draft.label_kind, sizes])
+    head = digest([draft.version, draft.fingerprint, draft.label_kind, sizes, *draft.holdouts])
     hasher = xxhash.xxh3_64(head.encode())
     for shard in shards:
         if shard.outside:

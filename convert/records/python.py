@@ -1,10 +1,13 @@
 """Python values, as a `map` function or a JSON member gives them, as a record's values."""
 
-from collections.abc import Mapping
+import io
+import reprlib
+from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from tarfold.shards.format.features import Feature
 from tarfold.shards.records.record import (
@@ -17,13 +20,15 @@ from tarfold.shards.records.record import (
     join_steps,
 )
 
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+
 
 def to_record(sample: Any, features: Mapping[str, Feature]) -> Record:
     """Turn a dict into a record. The types of its earlier `features` hold where values fit."""
     if not isinstance(sample, Mapping):
         raise BadValueError(
             f"map must return a dict, not {type(sample).__name__}",
-            "end it with `return record`; to leave samples out, use ds.select() when loading",
+            "end it with `return record`; to leave a record out, `return []`",
         )
     record = {}
     for name, value in sample.items():
@@ -36,6 +41,48 @@ def to_record(sample: Any, features: Mapping[str, Feature]) -> Record:
         else:
             record[name, False] = _like(before, value) if before else to_value(name, value)
     return record
+
+
+def sample_record(sample: Any, skips: Callable[[str], bool], outer: str = "") -> Record:
+    """Turn any dict of an iterable into a record. The fields of dicts in it are outer/inner."""
+    if not (isinstance(sample, Mapping) and all(isinstance(key, str) for key in sample)):
+        raise BadValueError(f"it is no dict with names as keys, but {reprlib.repr(sample)}")
+    record: Record = {}
+    for key, given in sample.items():
+        name, value = outer + key, _stored(given)
+        items = value if isinstance(value, list) else []
+        if items and all(isinstance(item, Mapping) for item in items):
+            value = {field: [item.get(field) for item in items] for field in items[0]}
+        if isinstance(value, Mapping):
+            record |= sample_record(value, skips, f"{name}/")
+        elif skips(name) or (isinstance(value, float | np.floating) and np.isnan(value)):
+            record[name, False] = ABSENT
+        elif items and all(isinstance(item, list) for item in items):
+            record[name, True] = join_steps(name, [to_value(name, one, "double") for one in items])
+        elif (
+            isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.name in TYPE_OF_DTYPE
+        ):
+            record[name, False] = Value(
+                TYPE_OF_DTYPE[value.dtype.name], value.astype(value.dtype.name)
+            )
+        else:
+            record[name, False] = to_value(name, value, "double")
+    return record
+
+
+def _stored(value: Any) -> Any:
+    """Turn images into files, and tensors into arrays or numbers."""
+    if isinstance(value, list | tuple):
+        return [_stored(item) for item in value]
+    if isinstance(value, Mapping) and value.keys() == {"bytes", "path"} and value["bytes"]:
+        return value["bytes"]
+    if isinstance(value, Image.Image):
+        value.save(file := io.BytesIO(), "PNG" if value.mode in _PNG_MODES else "TIFF")
+        return file.getvalue()
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = (value.float() if str(value.dtype).endswith("bfloat16") else value).numpy()
+    return value[()] if isinstance(value, np.ndarray) and not value.ndim else value
 
 
 def _like(before: Feature, value: Any) -> Value:

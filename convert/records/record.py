@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tarfold.core.checksum import crc32c
+from tarfold.shards.format import FIRST_HOLDOUT
 from tarfold.shards.format.index import member_columns
 from tarfold.shards.records.columns import Columns, columns_of
 from tarfold.shards.records.record import FeatureId, Place, Record, Value
@@ -19,6 +20,11 @@ from tarfold.shards.records.strings import Strings
 MAX_RECORD = 2**30
 #: The fold of a record that has none yet.
 NO_FOLD = -(2**15)
+
+
+def is_held_out(folds: NDArray[Any]) -> NDArray[np.bool_]:
+    """Say for each record whether its fold is a holdout's."""
+    return np.asarray((folds <= FIRST_HOLDOUT) & (folds != NO_FOLD))
 
 
 class Parsed(NamedTuple):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tarfold.convert.records.python import to_record
 from tarfold.convert.records.record import Parsed, Run, dump
 from tarfold.convert.scan.cores import Cores
 from tarfold.convert.scan.reread import DataFile, pull_records
+from tarfold.convert.scan.resize import shrunk
 from tarfold.convert.scan.scanner import Scan, join_pieces, start_spill, sum_up
 from tarfold.convert.schema.infer import ScanOptions
 from tarfold.convert.sources.protocol import Split
@@ -25,8 +27,8 @@ from tarfold.shards.format.features import Feature
 from tarfold.shards.records.record import BadValueError, Place
 from tarfold.shards.records.values import samples_of
 
-#: The scan of a run of results, and their bytes.
-Mapped = tuple[Scan, list[bytes]]
+#: The scan of a run of results, and for each record the bytes of its results.
+Mapped = tuple[Scan, list[list[bytes]]]
 
 #: A run's results are held in memory, and may be far larger than its records.
 _RUN_RECORDS = 256
@@ -44,6 +46,8 @@ class Mapper:
     source_options: ScanOptions
     #: For the results.
     stored_options: ScanOptions
+    #: The shorter side to shrink images to, before the function sees them.
+    resize: int | None = None
 
     def map(self, function: MapFunction, rows: NDArray[Any]) -> Mapped:
         """Map the records of some rows."""
@@ -54,15 +58,21 @@ class Mapper:
         for sample, (origin, number, offset, fold) in zip(samples, places, strict=True):
             place = Place(self.split.path, number, offset)
             try:
-                record = to_record(function(sample), by_name)
+                made = function(
+                    shrunk(sample, self.features, self.resize) if self.resize else sample
+                )
+                records = [
+                    to_record(one, by_name) for one in (made if isinstance(made, list) else [made])
+                ]
             except BadValueError as error:
                 raise error.at(place) from None
             except Exception as error:
                 error.add_note(f"in the map of {place}")
                 raise
-            results.append(Parsed(place, record, dump(record), origin, fold))
-        runs = [Run.of(results)] if results else []
-        return sum_up(self.split, runs, self.stored_options), [parsed.data for parsed in results]
+            results.append([Parsed(place, one, dump(one), origin, fold) for one in records])
+        flat = list(chain.from_iterable(results))
+        scan = sum_up(self.split, [Run.of(flat)] if flat else [], self.stored_options)
+        return scan, [[parsed.data for parsed in own] for own in results]
 
     def map_with_copy(self, pickled: bytes, rows: NDArray[Any]) -> Mapped | None:
         """Map some rows in a worker. Returns None if the function itself must do that."""
@@ -92,8 +102,8 @@ class UserMap:
         runs = [scan.rows[run] for run in cut_runs(scan.rows["size"], _RUN_RECORDS)]
         for piece, results in self._map_runs(mapper, deque(runs or [scan.rows])):
             pieces.append(piece)
-            copy(results)
-            self._cores.advance(piece.records)
+            copy(chain.from_iterable(results))
+            self._cores.advance(len(results))
         mapped = join_pieces(pieces, is_spilled=True)
         return replace(mapped, is_mapped=True, lost=scan.lost, warnings=scan.warnings)
 

@@ -68,7 +68,7 @@ class Notes:
 
 def _is_small(name: str, column: Column, options: ScanOptions) -> bool:
     spec, is_wanted = options.spec(name), name in options.keep
-    if column.type == "member" or (spec and spec.meaning == "array"):
+    if column.type in ("member", "array") or (spec and spec.meaning == "array"):
         return False
     if name in options.inline:
         return True

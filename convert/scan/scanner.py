@@ -22,7 +22,8 @@ from tarfold.shards.errors import DataError, os_errors, some
 from tarfold.shards.format import MAX_FEATURES, TRAIN_ONLY
 from tarfold.shards.format.manifest import Loss
 from tarfold.shards.records.columns import Columns
-from tarfold.shards.records.record import FeatureId
+from tarfold.shards.records.layouts import undone
+from tarfold.shards.records.record import BadValueError, FeatureId
 
 
 @dataclass(frozen=True)
@@ -114,11 +115,16 @@ def sum_up(
     after_run: Callable[[], None] = lambda: None,
 ) -> Scan:
     """Scan any records of a split."""
-    sums = _Sums(options, options.is_from_python or not split.framed)
+    sums = _Sums(options, options.is_from_python or split.format.mixes_numbers)
     all_rows, notes, spilled = [np.empty(0, ROW)], [], 0
     header = split.framed.header if split.framed and not spill else None
     copy = start_spill(spill)
+    specs = {name: one for name, one in options.all_specs.items() if one.layout}
     for run in runs:
+        try:
+            run = run._replace(columns=undone(run.columns, specs))
+        except BadValueError as error:
+            raise error.at(run.place(error.record)) from None
         shaped = sums.add(run)
         if split.in_place:
             notes.append(RunNotes.of(run, shaped, options))
@@ -167,7 +173,9 @@ def merge_scans(scans: Iterable[Scan]) -> tuple[dict[FeatureId, FeatureStats], i
 
 def schema_of(scans: Iterable[Scan], splits: Sequence[Split], options: ScanOptions) -> Schema:
     """Infer the schema of the scanned records. `splits` are named in errors."""
-    return infer_schema(*merge_scans(scans), some([one.path for one in splits], 2), options)
+    return infer_schema(
+        *merge_scans(scans), some(list(dict.fromkeys(one.shown for one in splits)), 2), options
+    )
 
 
 def _is_exhausted(runs: Iterator[Run]) -> bool:

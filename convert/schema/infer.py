@@ -49,10 +49,17 @@ class ScanOptions:
 
     @property
     def all_specs(self) -> dict[str, Spec]:
-        return {**self.known, **self.specs}
+        # What the user skips must still be put together from its parts.
+        skipped = {name for name, spec in self.specs.items() if spec.meaning == "skip"}
+        return {
+            **self.known,
+            **self.specs,
+            **{n: self.known[n] for n in skipped & self.known.keys()},
+        }
 
     def spec(self, name: str) -> Spec | None:
-        return self.specs.get(name) or self.known.get(name)
+        spec = self.specs.get(name) or self.known.get(name)
+        return None if spec and spec.meaning == "any" else spec
 
     def skips(self, name: str) -> bool:
         is_left_out = bool(self.only) and name not in self.only and name not in self.roles
@@ -63,7 +70,9 @@ class ScanOptions:
         reading = Reading(self.roles, self.datasets, [] if self.skip_corrupt else None)
         if split.in_place and split.compression != "none":
             reading.restarts = RestartFinder(split.size)
-        return replace(reading, kept=[name for name in self.keep if not self.skips(name)])
+        return replace(
+            reading, skips=self.skips, kept=[name for name in self.keep if not self.skips(name)]
+        )
 
 
 @dataclass(frozen=True)
@@ -82,6 +91,9 @@ class Schema:
             if feature.name == name and feature.present:
                 return feature
         raise _no_such_feature(name, flag, where, self)
+
+    def feature(self, name: str) -> Feature:
+        return next(feature for feature in self.features if feature.name == name)
 
     def describe(self, feature: Feature) -> str:
         stats = self.stats[feature.name]

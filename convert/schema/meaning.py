@@ -62,6 +62,10 @@ def find_meaning(stats: FeatureStats, siblings: Iterable[FeatureStats]) -> Meani
         if stats.not_utf8_at:
             raise _contradiction(stats, f"is not UTF-8 text in {stats.not_utf8_at}")
         return Meaning("text")
+    if stats.looks_like_sounds:
+        return _left_as_bytes(
+            stats, f"holds Ogg or MP3 files, which {feature_flag(stats.name, 'audio')} decodes"
+        )
     content = _PROBED_AS[said] if said else _majority(stats)
     if stats.type == "member" and content in (None, "tensor", "npy"):
         return _member(stats)

@@ -38,13 +38,13 @@ _ORIENTATION = re.compile(
     rb"\x12\x01\x03\0\x01\0\0\0([\x01-\x08])|\x01\x12\0\x03\0\0\0\x01\0([\x01-\x08])"
 )
 #: The first bytes of all that `probe` knows: media, and tensors.
-PROBED_STARTS = [*media.MAGIC_STARTS, 8]
+PROBED_STARTS = [*media.MAGIC_STARTS, *media.LOSSY_STARTS, 8]
 _JPEG = Kind("image", "jpeg", "uint8")
 
 
-def probe(name: str, data: bytes) -> Probe | None:
+def probe(name: str, data: bytes, is_sound: bool = False) -> Probe | None:
     """Find the kind and shape of a media file or tensor. All else, and damage, gives None."""
-    encoding = media.media_format(data)
+    encoding = media.media_format(data) or (media.lossy_format(data) if is_sound else None)
     if encoding is None:
         array = parse_tensor(data)
         return None if array is None else (Kind("tensor", "tensor", array.dtype.name), array.shape)

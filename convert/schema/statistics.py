@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from math import gcd, prod
 from typing import Any
 
@@ -16,7 +17,7 @@ from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError, feature_flag
 from tarfold.shards.format import MAX_AXES
 from tarfold.shards.format.features import Span, widen
-from tarfold.shards.format.media import member_format
+from tarfold.shards.format.media import lossy_format, member_format
 from tarfold.shards.records.columns import Column
 from tarfold.shards.records.raw import raw_arrays, shape_of
 from tarfold.shards.records.record import NUMBER_TYPES, BadValueError, Place
@@ -96,8 +97,18 @@ class FeatureStats:
     groups: dict[tuple[Kind, int] | None, ItemGroup] = field(default_factory=dict)
     not_utf8_at: Place | None = None
     control_bytes: int = 0
+    #: How many items begin like Ogg or MP3 files, and were not read as such.
+    lossy_sounds: int = 0
     #: The number of different pixel values in the first few images that may be masks.
     pixel_values: list[int] = field(default_factory=list)
+
+    @property
+    def looks_like_sounds(self) -> bool:
+        return (
+            self.spec is None
+            and self.not_utf8_at is not None
+            and 2 * self.lossy_sounds > self.items
+        )
 
     @property
     def holds_arrays(self) -> bool:
@@ -138,6 +149,7 @@ class FeatureStats:
         self.size += other.size
         self.empty_items += other.empty_items
         self.control_bytes += other.control_bytes
+        self.lossy_sounds += other.lossy_sounds
         self.most_items = max(self.most_items, other.most_items)
         self.length = widen(self.length, other.length)
         self.steps = widen(self.steps, other.steps)
@@ -233,11 +245,13 @@ class FeatureStats:
         doubtful = np.flatnonzero(is_npy | np.isin(items.first_bytes(), PROBED_STARTS))
         if self.spec and self.spec.meaning in ("bytes", "text"):
             doubtful = doubtful[:0]
+        look = probe_npy if is_npy else partial(probe, is_sound=self.spec == Spec("audio"))
         for at, view in zip(doubtful.tolist(), items[doubtful].views(), strict=True):
             try:
-                found = (probe_npy if is_npy else probe)(self.name, data := bytes(view))
+                found = look(self.name, data := bytes(view))
             except BadValueError as error:
                 raise BadValueError(str(error), error.fix, int(owners[at])) from None
+            self.lossy_sounds += not found and bool(lossy_format(data))
             if found:
                 (kind, shape), is_plain[at] = found, False
                 self._add_shaped(kind, shape, place(owners[at]))

@@ -1,31 +1,38 @@
-"""Suggesting a label, an id, and a type and shape for raw bytes. Nothing acts on these unasked."""
+"""Suggesting a label, an id and a group. Nothing acts on these unasked."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import product
-from typing import Any
-
-import numpy as np
+from collections.abc import Mapping, Sequence
 
 from tarfold.convert.records.lists import MAX_KEPT_BYTES, MAX_KEPT_ITEMS
 from tarfold.convert.schema.names import name_words
 from tarfold.convert.schema.statistics import FeatureStats
-from tarfold.shards.format import MAX_AXES
 from tarfold.shards.format.features import Feature
-from tarfold.shards.records.record import Record
-from tarfold.shards.records.specs import DTYPES, Spec
 
 # The better name comes first.
 _LABEL_WORDS = ("label", "target", "class", "labels", "category", "cls", "y", "diagnosis")
 _ID_WORDS = ("id", "uid", "uuid", "name", "filename", "key", "index", "idx", "path")
-_LOOKED_AT = 2**20
-_SHAPE_WORDS = {"shape", "dims", "dim", "size"}
-_AXIS_WORDS = (
-    {"height", "h", "rows"},
-    {"width", "w", "cols", "columns"},
-    {"channels", "channel", "depth", "bands", "c"},
+_SIZE_WORDS = {
+    *("height", "width", "depth", "channels", "rows", "cols", "columns", "shape", "dim", "dims"),
+    *("size", "length", "len", "count", "num", "area", "format", "rate"),
+}
+#: Samples of one of these are surely alike. Of the others, they often are.
+PERSON_WORDS = ("patient", "subject", "speaker", "participant", "donor")
+_GROUP_WORDS = (
+    *PERSON_WORDS,
+    "group",
+    "user",
+    "author",
+    "study",
+    "case",
+    "session",
+    "video",
+    "slide",
+    "lesion",
+    "scene",
 )
+_NUMBER_WORDS = {"id", "uid", "name", "number", "no", "idx", "code"}
+_LEAST_GROUPS, _MOST_HOT = 5, 2048
+#: As TensorFlow's Object Detection API writes them.
+OBJECT_LABELS = ("image/object/class/label", "image/object/class/text")
 
 
 def is_one_value(feature: Feature, stats: FeatureStats) -> bool:
@@ -50,7 +57,13 @@ def possible_labels(features: Sequence[Feature], stats: Mapping[str, FeatureStat
         one = stats[feature.name]
         if not is_one_value(feature, one) or feature.content == "bytes" or one.tally_full:
             continue
-        whole = one.type != "float" or all(value.is_integer() for value in one.tally)
+        if _SIZE_WORDS.intersection(name_words(feature.name)[-1:]) or "num" in name_words(
+            feature.name
+        ):
+            continue
+        whole = one.type not in ("float", "double") or all(
+            value.is_integer() for value in one.tally
+        )
         if whole and 1 < len(one.tally) <= 0.75 * one.items:
             names.append(feature.name)
     return names
@@ -58,17 +71,48 @@ def possible_labels(features: Sequence[Feature], stats: Mapping[str, FeatureStat
 
 def suggest_label(features: Sequence[Feature], stats: Mapping[str, FeatureStats]) -> str | None:
     """Choose the best-named feature with classes, or else one named just like a label."""
+    listed = {one.name for one in features if one.present and is_short_list(one, stats[one.name])}
+    if boxes := next((name for name in OBJECT_LABELS if name in listed), None):
+        return boxes
+    hot = [one.name for one in features if one.name in listed and _is_hot(one, stats[one.name])]
     others = [
         feature.name
         for feature in features
         if feature.name.lower() in ("label", "labels", "target")
         and feature.content != "bytes"
         and is_short_list(feature, one := stats[feature.name])
-        and (len(one.tally) > 1 if feature.length[1] == 1 else one.type != "float")
-        and (one.type == "float" or (feature.length[1] <= 32 and not one.tally_full))
+        and (len(one.tally) > 1 if feature.length[1] == 1 else one.type not in ("float", "double"))
+        and (one.type in ("float", "double") or (feature.length[1] <= 32 and not one.tally_full))
     ]
     classes = _best_named(possible_labels(features, stats), _LABEL_WORDS)
-    return _best_named(others, _LABEL_WORDS) if classes is None else classes
+    return (
+        classes
+        or _best_named(others, _LABEL_WORDS)
+        or _best_named(hot, (*_LABEL_WORDS, "hot", "onehot"))
+    )
+
+
+def _is_hot(feature: Feature, stats: FeatureStats) -> bool:
+    """Say whether each record has a row of one length, from 0 to 1, as one-hot labels do."""
+    least, most = stats.range or (0, 0)
+    is_row = feature.content == "number" and 1 < feature.length[0] == feature.length[1] <= _MOST_HOT
+    return (
+        is_row and 0 <= least < most <= 1 and not {"mask", "weights"} & {*name_words(feature.name)}
+    )
+
+
+def suggest_group(features: Sequence[Feature], stats: Mapping[str, FeatureStats]) -> str | None:
+    """Choose the best-named feature that names what several records share, such as a patient."""
+    shared = [
+        feature.name
+        for feature in features
+        if is_one_value(feature, one := stats[feature.name])
+        and one.type not in ("float", "double")
+        and _LEAST_GROUPS <= len(one.tally) < one.tally.total()
+        and {*_NUMBER_WORDS, *_GROUP_WORDS}.intersection(name_words(feature.name)[-1:])
+    ]
+    by_person = _best_named(shared, PERSON_WORDS)
+    return by_person or _best_named(shared, _GROUP_WORDS)
 
 
 def suggest_id(features: Sequence[Feature], stats: Mapping[str, FeatureStats]) -> str | None:
@@ -77,10 +121,15 @@ def suggest_id(features: Sequence[Feature], stats: Mapping[str, FeatureStats]) -
         feature.name
         for feature in features
         if is_one_value(feature, one := stats[feature.name])
-        and one.type != "float"
+        and one.type not in ("float", "double")
         and max(one.tally.values(), default=0) == 1
     ]
     return _best_named(unique, _ID_WORDS)
+
+
+def is_named_like_a_role(name: str) -> bool:
+    """Say whether a feature of this name could be suggested as the label or the group."""
+    return bool({*_LABEL_WORDS, *_GROUP_WORDS}.intersection(name_words(name)))
 
 
 def _best_named(names: Sequence[str], wanted: Sequence[str]) -> str | None:
@@ -92,123 +141,3 @@ def _best_named(names: Sequence[str], wanted: Sequence[str]) -> str | None:
         if word in wanted
     ]
     return min(ranked)[-1] if ranked else None
-
-
-@dataclass(frozen=True)
-class Guess:
-    """A likely type and shape, with the reason."""
-
-    spec: Spec
-    reason: str
-
-
-def guess_array(feature: Feature, stats: FeatureStats, records: list[Record]) -> Guess | None:
-    """Guess what array a feature's raw bytes are, from the first few records that have it."""
-    key = (feature.source_name, feature.steps is not None)
-    items = [(item, record) for record in records for item in record[key].items if item]
-    if not items or stats.item_size is None:
-        return None
-    first, record = items[0]
-    sample = b"".join(item[:_LOOKED_AT] for item, _ in items[:64])[:_LOOKED_AT]
-    unit, is_fixed = stats.item_size_gcd, stats.item_size[0] == stats.item_size[1]
-    named = _named_dtype(record)
-    width = np.dtype(named).itemsize if named else _value_width(sample, unit)
-    # Of the shapes that fit, take the first that agrees with the values, or else the first.
-    fitting = [
-        (shape, source, len(first) // math.prod(shape))
-        for shape, source in _sibling_shapes(feature.source_name, record)
-        if len(first) / math.prod(shape) in (1, 2, 4, 8)
-        and unit * math.prod(shape) % len(first) == 0
-    ]
-    if fitting:
-        shape, source, width = min(fitting, key=lambda fit: fit[2] != width)
-        reason = f"from {source}, and the values"
-        if not is_fixed:
-            while len(shape) > 1 and unit % (math.prod(shape[1:]) * width):
-                shape = shape[1:]
-            shape = (-1, *shape[1:])
-    else:
-        width = math.gcd(width, unit)
-        shape, reason = (len(first) // width if is_fixed else -1,), "from the values alone"
-    is_named = named and np.dtype(named).itemsize == width
-    return Guess(Spec("array", named if is_named else _dtype(sample, width), shape), reason)
-
-
-def _named_dtype(record: Record) -> str:
-    """Return the type, where one text feature beside the bytes spells it out."""
-    texts = {
-        value.items[0][:16].decode("ascii", "replace")
-        for value in record.values()
-        if value.type == "bytes" and len(value.items) == 1
-    }
-    named = texts & set(DTYPES)
-    return named.pop() if len(named) == 1 else ""
-
-
-def _sibling_shapes(name: str, record: Record) -> Iterator[tuple[tuple[int, ...], str]]:
-    """Yield the shapes that other features spell out, those named most like `name` first."""
-    own = set(name_words(name))
-    sizes = {
-        other: tuple(value.items.tolist())
-        for (other, _), value in record.items()
-        if value.type == "int64" and 0 < len(value.items) <= MAX_AXES and value.items.min() > 0
-    }
-    words = {other: set(name_words(other)) for other in sizes}
-    ranked = sorted(sizes, key=lambda other: (-len(own & words[other]), other))
-    for other in ranked:
-        if words[other] & _SHAPE_WORDS:
-            yield sizes[other], repr(other)
-    heights, widths, depths = (
-        [other for other in ranked if words[other] & axis and len(sizes[other]) == 1][:3]
-        for axis in _AXIS_WORDS
-    )
-    for names in (*product(heights, widths, depths), *product(heights, widths)):
-        shape = tuple(sizes[other][0] for other in names)
-        for whole in (shape,) if len(shape) == 3 else (shape, (*shape, 3), (*shape, 4)):
-            yield whole, " and ".join(map(repr, names))
-
-
-def _value_width(sample: bytes, unit: int) -> int:
-    """Find the bytes per value: the period with which the bytes' distribution repeats."""
-    words = np.frombuffer(sample, np.uint8, len(sample) // 8 * 8).reshape(-1, 8)
-    counts = np.stack([np.bincount(lane, minlength=256) for lane in words.T])
-    # In sparse data the zeros would hide all else, so the other bytes are also compared alone.
-    width = next((n for n in (1, 2, 4) if _repeats(counts, n) and _repeats(counts[:, 1:], n)), 8)
-    width = math.gcd(width, unit)
-    # RGBA pixels repeat every four bytes too, but make no sensible wider number.
-    return width if width < 4 or _is_float(sample, width) or _is_small(sample, width) else 1
-
-
-def _repeats(counts: np.ndarray[Any, Any], period: int) -> bool:
-    """Say whether histograms `period` apart differ by no more than chance allows at their sizes."""
-    sizes = np.maximum(counts.sum(axis=1), 1)
-    shares = counts.cumsum(axis=1) / sizes[:, None]
-    distance = np.abs(shares[period:] - shares[:-period]).max(axis=1)
-    return bool((distance < 0.05 + 1.7 * np.sqrt(1 / sizes[period:] + 1 / sizes[:-period])).all())
-
-
-def _dtype(sample: bytes, width: int) -> str:
-    if width == 1:
-        return "uint8"
-    if _is_float(sample, width):
-        return f"float{8 * width}"
-    return "uint16" if width == 2 and _view(sample, "i2").min() >= 0 else f"int{8 * width}"
-
-
-def _view(sample: bytes, dtype: str) -> np.ndarray[tuple[int], np.dtype[np.number]]:
-    return np.frombuffer(sample, dtype, len(sample) // np.dtype(dtype).itemsize)
-
-
-def _is_float(sample: bytes, width: int) -> bool:
-    """Say whether they read well as floats. Integers would be mostly subnormal, NaN or huge."""
-    with np.errstate(all="ignore"):
-        values = np.abs(_view(sample, f"f{width}").astype(np.float64))
-    values = values[values != 0]
-    least, most = (1e-3, 1e4) if width == 2 else (1e-30, 1e15)
-    return not len(values) or bool(np.mean((values > least) & (values < most)) > 0.9)
-
-
-def _is_small(sample: bytes, width: int) -> bool:
-    return bool(
-        np.abs(_view(sample, f"i{width}").astype(np.float64)).max() < 2.0 ** (6 * width - 1)
-    )

@@ -3,26 +3,31 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from tarfold.convert.sources.arrow import Tables
 from tarfold.convert.sources.dataset import Shards
+from tarfold.convert.sources.files import Files, file_kind, main_kind
 from tarfold.convert.sources.indexes import Indexes
-from tarfold.convert.sources.listing import Listing
+from tarfold.convert.sources.listing import Listing, absolute, as_paths, below_their_folder
 from tarfold.convert.sources.pcollection import Buckets
 from tarfold.convert.sources.protocol import Format, Split
+from tarfold.convert.sources.samples import Spooled
 from tarfold.convert.sources.tars.reader import Tars
 from tarfold.convert.sources.tfrecord.reader import TFRecords
-from tarfold.shards.arguments import paths
-from tarfold.shards.errors import DataError, StorageError, some
-from tarfold.shards.storage.places import Path, as_place, is_remote, open_file, resolved
+from tarfold.shards.errors import DataError, StorageError, UsageError, some
+from tarfold.shards.storage.places import Path, is_remote, open_file, resolved
 from tarfold.shards.storage.store import Entry, UnreachableError
 from tarfold.shards.storage.waiting import request_pool
 
 #: Each command tries its formats in this order, and the first explains a file that is of none.
-#: `index` takes all that have a `kind`.
-FORMATS: tuple[Format, ...] = (TFRecords(), Tars(), Shards(), Indexes(), Buckets())
+#: `index` takes all that have a `kind`. `convert` takes tables or files where it finds no others.
+FORMATS: tuple[Format, ...] = (
+    *(TFRecords(), Tars(), Shards(), Indexes(), Buckets()),
+    *(Tables(), Files(), Spooled()),
+)
 
 # What commonly lies beside TFRecords. The name counts only where the bytes are no TFRecord's.
 _COMPANION = re.compile(
@@ -33,6 +38,8 @@ _COMPANION = re.compile(
     re.IGNORECASE,
 )
 _READS_AT_ONCE = 16
+#: Of more files that are named like media, only so many are looked into for records.
+_MOST_SNIFFED = 64
 _PART = re.compile(r"(.*?)(\d+)-of-(\d{1,6})(\D.*)?", re.DOTALL)
 
 
@@ -50,83 +57,141 @@ def find_sources(
     command: str = "convert",
     exclude: str | None = None,
     keep_damaged: bool = False,
+    taken: Collection[str] = (),
 ) -> Sources:
-    """List the files that `command` can read, apart from those under the folder `exclude`.
+    """List the files that `command` can read, less those under `exclude` and the `taken` ones.
 
     A file that may be data but is of another kind is an error. With `keep_damaged` it is listed
     instead, so that the scan can save what is intact in it and record the rest as lost.
     """
-    texts = as_paths(patterns)
-    formats = [
-        one for one in FORMATS if (one.kind if command == "index" else one.command == command)
-    ]
-    noun = " or ".join(format.name for format in formats) if command == "index" else formats[0].name
-    listing = Listing(exclude)
-    entries = {entry.path: entry for text in texts for entry in listing.files(text)}
-    skipped, candidates, seen = listing.skipped, [], set()
-    for path in sorted(entries, key=lambda path: (_absolute(path), path)):
-        if resolved(path) in seen:
-            skipped["listed twice, read once"].append(path)
-        elif not entries[path].size:
-            skipped["empty"].append(path)
-        else:
-            candidates.append(entries[path])
-        seen.add(resolved(path))
-    found = []
+    texts, listing = as_paths(patterns), Listing(exclude)
+    entries = distinct_files(listing, texts, taken)
+    formats, skipped = _formats_of(command), listing.skipped
+    media = [entry for entry in entries if file_kind(entry.path)]
+    unseen = {entry.path for entry in media[_MOST_SNIFFED:]}
+    candidates = [entry for entry in entries if entry.size and entry.path not in unseen]
+    takes_any = command in ("convert", "inspect")
     with request_pool(_READS_AT_ONCE) as pool:
-        splits = pool.map(partial(_as_split, formats, keep_damaged), candidates)
-        for entry, split in zip(candidates, splits, strict=True):
-            if split:
-                found.append(split)
-            else:
-                skipped[f"not {noun}s"].append(entry.path)
-    notes = [f"skipped {len(names)} ({why}): {some(names)}" for why, names in skipped.items()]
+        tried = [*formats, *[Tables()] * takes_any]
+        seen = dict(zip(candidates, pool.map(partial(_recognised, tried), candidates), strict=True))
+        found = [split for split in seen.values() if split and split.format in formats]
+        tables = [split for split in seen.values() if split and split.format not in formats]
+        strangers = [one for one in candidates if not (seen[one] or _is_companion(one.path))]
+        sizes = (sum(one.size for one in own) for own in (media, tables, strangers))
+        media_size, tables_size, strangers_size = sizes
+        if takes_any and not found and media and media_size >= max(tables_size, strangers_size):
+            return _file_sources(entries, texts, skipped)
+        found = found or tables
+        judged = pool.map(partial(_judged, formats, keep_damaged), strangers)
+        found = sorted([*found, *filter(None, judged)], key=lambda split: _order(split.path))
+    noun = "Parquet or Arrow file" if found == tables != [] else formats[0].name
+    used = {split.path for split in found}
+    for entry in entries:
+        if entry.path not in used:
+            skipped[f"not {noun}s" if entry.size else "empty"].append(entry.path)
     if not found:
         raise DataError(
             f"no records in {some(texts)}: there is no {noun} file with any",
-            found="; ".join(notes) or "no files",
-            fix=f"give the {noun} files, their folder or a glob",
+            found="; ".join(_notes(skipped)) or "no files",
+            fix=f"give the {noun} files, their folder or a glob"
+            + ("" if takes_any else _for_convert(entries)),
         )
-    root = os.path.commonpath([os.path.dirname(_absolute(split.path)) for split in found])
-    files = tuple(replace(split, name=_name(split.path, root)) for split in found)
-    parts = [split.path for split in found] + skipped["empty"]
-    return Sources(files, (*notes, *_absent_parts(parts)))
+    _, names = below_their_folder([split.path for split in found])
+    files = tuple(replace(split, name=name) for split, name in zip(found, names, strict=True))
+    notes = _notes(skipped)
+    return Sources(files, (*notes, *_absent_parts([*used, *skipped["empty"]])))
 
 
-def _as_split(formats: Sequence[Format], keep_damaged: bool, entry: Entry) -> Split | None:
-    """Tell a file's format from its first bytes. Returns None for a file that is no data."""
+def distinct_files(
+    listing: Listing, texts: Sequence[str], taken: Collection[str] = ()
+) -> list[Entry]:
+    """List the files that some patterns lead to, each once and in a fixed order."""
+    entries = {entry.path: entry for text in texts for entry in listing.files(text)}
+    found, seen = [], set()
+    for path in sorted(entries, key=_order):
+        # A link to a sample elsewhere is a sample, as it is to any reader of such folders.
+        if (real := identity_of(path)) in seen:
+            listing.skipped["listed twice, read once"].append(path)
+        elif real not in taken:
+            found.append(entries[path])
+        seen.add(real)
+    if entries and not found:
+        raise UsageError(
+            f"every source in {some(texts)} is also given to --train-only, --holdout or --files"
+        )
+    return found
+
+
+def identity_of(path: str) -> str:
+    """Return a name that is the same for all names of one file."""
+    return (
+        (path if is_remote(path) else os.path.abspath(path)) if file_kind(path) else resolved(path)
+    )
+
+
+def _order(path: str) -> tuple[str, str]:
+    return absolute(path), path
+
+
+def _formats_of(command: str) -> list[Format]:
+    if command in ("index", "inspect"):
+        return [
+            one for one in FORMATS if one.kind or (command, one.command) == ("inspect", "convert")
+        ]
+    return [one for one in FORMATS if one.command == ("convert" if command == "read" else command)]
+
+
+def _for_convert(entries: Sequence[Entry]) -> str:
+    if any(entry.path.endswith(".parquet") for entry in entries):
+        return "; only `tarfold convert` takes Parquet"
+    return "; only `tarfold convert` takes media files" if main_kind(entries) else ""
+
+
+def _notes(skipped: Mapping[str, list[str]]) -> list[str]:
+    return [f"skipped {len(names):,} ({why}): {some(names)}" for why, names in skipped.items()]
+
+
+def _file_sources(entries: list[Entry], texts: list[str], skipped: dict[str, list[str]]) -> Sources:
+    kind, own = main_kind(entries), []
+    for entry in entries:
+        if (found := file_kind(entry.path)) == kind:
+            own.append(entry)
+        elif found:
+            skipped[f"{found} files, which --files {found}=DIR would pair with the samples"].append(
+                entry.path
+            )
+        elif not (_is_companion(entry.path) or os.path.basename(entry.path).startswith(".")):
+            skipped[f"no {kind} files by their names"].append(entry.path)
+    root, names = below_their_folder([entry.path for entry in own], texts)
+    return Sources(tuple(Files().splits(root, own, names)), tuple(_notes(skipped)))
+
+
+def _is_companion(path: str) -> bool:
+    return bool(_COMPANION.fullmatch(os.path.basename(path)) or file_kind(path))
+
+
+def _recognised(formats: Sequence[Format], entry: Entry) -> Split | None:
+    """Tell a file's format from its first bytes."""
     path, size, version = entry
-    is_companion = _COMPANION.fullmatch(os.path.basename(path))
     try:
-        for format in formats:
-            with open_file(path, entry) as file:
+        with open_file(path, entry) as file:
+            for format in formats:
+                file.seek(0)
                 if compression := format.recognise(file, path):
                     return Split(path, path, size, compression, format, version)
     except StorageError as error:
-        if not is_companion or isinstance(error, UnreachableError):
+        if not _is_companion(path) or isinstance(error, UnreachableError):
             raise
-    if is_companion:
-        return None
+    return None
+
+
+def _judged(formats: Sequence[Format], keep_damaged: bool, entry: Entry) -> Split | None:
+    """Refuse a file of no format, or take it for a damaged one. Returns None if it is no data."""
+    path, size, version = entry
     judge = next((one for one in formats if path.endswith(one.endings)), formats[0])
     with open_file(path, entry) as file:
         compression = judge.judge_stranger(file, path, keep_damaged)
     return Split(path, path, size, compression, judge, version) if compression else None
-
-
-def as_paths(patterns: Path | Sequence[Path]) -> list[str]:
-    """Return one path or URL, or several, as a list."""
-    return [as_place(pattern) for pattern in paths("a source", patterns)]
-
-
-def _absolute(path: str) -> str:
-    if not is_remote(path):
-        return os.path.abspath(path)
-    # A web address's query may hold a signature.
-    return "/" + (path.partition("?")[0] if path.startswith("http") else path).partition("://")[2]
-
-
-def _name(path: str, root: str) -> str:
-    return os.fsencode(os.path.relpath(_absolute(path), root)).decode("utf-8", "backslashreplace")
 
 
 def _absent_parts(files: Iterable[str]) -> Iterator[str]:

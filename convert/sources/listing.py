@@ -13,10 +13,11 @@ from reprlib import repr as brief
 
 from braceexpand import braceexpand
 
+from tarfold.shards.arguments import paths
 from tarfold.shards.errors import StorageError, UsageError, os_errors
 from tarfold.shards.format import MANIFEST
 from tarfold.shards.format.manifest import is_dataset
-from tarfold.shards.storage.places import is_remote, open_store
+from tarfold.shards.storage.places import Path, as_place, is_remote, open_store
 from tarfold.shards.storage.remote.faults import expiry_advice
 from tarfold.shards.storage.store import Entry, MissingFileError
 
@@ -162,3 +163,29 @@ def _local_entry(path: str) -> Entry:
 def _no_match(pattern: str) -> StorageError:
     fix = expiry_advice(pattern) or "check the path"
     return StorageError(f"no file or folder matches {pattern}", fix=fix)
+
+
+def as_paths(patterns: Path | Sequence[Path]) -> list[str]:
+    """Return one path or URL, or several, as a list."""
+    return [as_place(pattern) for pattern in paths("a source", patterns)]
+
+
+def absolute(path: str) -> str:
+    """Return a full path, in which a bucket or a server is the first folder."""
+    if not is_remote(path):
+        return os.path.abspath(path)
+    # A web address's query may hold a signature.
+    return "/" + (path.partition("?")[0] if path.startswith("http") else path).partition("://")[2]
+
+
+def spelt(name: str) -> str:
+    """Escape the bytes of a file's name that are no UTF-8."""
+    return os.fsencode(name).decode("utf-8", "backslashreplace")
+
+
+def below_their_folder(files: Sequence[str], patterns: Sequence[str] = ()) -> tuple[str, list[str]]:
+    """Return the folder that holds all files and patterns, and each file's path below it."""
+    full = list(map(absolute, files))
+    root = os.path.commonpath([*{os.path.dirname(path) for path in full}, *map(absolute, patterns)])
+    names = [spelt(path[len(root) :].lstrip("/")) for path in full]
+    return f"{files[0].partition('://')[0]}:/{root}" if is_remote(files[0]) else root, names

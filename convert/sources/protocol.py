@@ -1,6 +1,6 @@
 """What every format of source offers. A new one implements `Format`, and joins `FORMATS`."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from tarfold.convert.records.record import Parsed, Run
 from tarfold.convert.sources.restarts import RestartFinder
 from tarfold.shards.arrays import Ints, in_runs
-from tarfold.shards.errors import DataError
+from tarfold.shards.errors import DataError, some
 from tarfold.shards.format.manifest import Loss, Manifest
 from tarfold.shards.format.shard import FileKind, Shard
 from tarfold.shards.records.columns import Columns
 from tarfold.shards.records.record import Place
+from tarfold.shards.records.specs import Spec
 from tarfold.shards.records.strings import Strings
 from tarfold.shards.storage.places import is_remote, open_file, open_store
 from tarfold.shards.storage.store import Entry, MissingFileError
@@ -25,6 +26,41 @@ from tarfold.shards.storage.store import Entry, MissingFileError
 TOLD_EVERY = 16
 #: The most of one run. Records that come one by one take far more memory than their bytes.
 _RUN_RECORDS, _PARSED_RECORDS, _PARSED_BYTES = 2**14, 1024, 2**22
+
+
+@dataclass(frozen=True)
+class SampleFile:
+    """A file that is a sample."""
+
+    entry: Entry
+    id: str
+    #: Its feature, and the files of any others.
+    feature: str
+    others: tuple[tuple[str, Entry], ...] = ()
+
+
+@dataclass
+class Description:
+    """Holds what a source says of its own features."""
+
+    specs: dict[str, Spec] = field(default_factory=dict)
+    #: By feature: what its whole numbers stand for.
+    names: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    label: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, other: "Description", where: str) -> None:
+        """Take in the description of more sources, which must name their classes alike."""
+        for feature, names in other.names.items():
+            if (known := self.names.setdefault(feature, names)) != names:
+                raise DataError(
+                    f"the classes of {feature!r} have other names in {where}",
+                    found=f"{some(names)} there, and {some(known)} before",
+                    fix="convert them apart, or give both a label of text with a map",
+                )
+        self.specs |= other.specs
+        self.label = self.label or other.label
+        self.warnings += (one for one in other.warnings if one not in self.warnings)
 
 
 @dataclass(frozen=True)
@@ -45,6 +81,11 @@ class Split:
     #: A shard's records add their own source's position to it.
     origin: int = 0
     train_only: bool = False
+    holdout: str = ""
+    #: If `path` is a folder: those of its files that are this split's samples.
+    files: tuple[SampleFile, ...] = ()
+    #: The number of its first record, if other splits have the same `name` and the earlier ones.
+    first: int = 0
     #: For a shard of a tarfold dataset: that dataset's place, and the shard's entry in it.
     dataset: str = ""
     shard: Shard | None = None
@@ -52,6 +93,11 @@ class Split:
     is_scattered: bool = False
     #: If its records are to stay where they are: its path as the new manifest has it.
     in_place: str = ""
+
+    @property
+    def shown(self) -> str:
+        """Names it in a message."""
+        return self.name if self.format.command == "samples" else self.path
 
     @property
     def framed(self) -> "Framed | None":
@@ -100,6 +146,8 @@ class Reading:
     wanted: int | None = None
     #: The features whose values are needed, even from a source that could be left unread.
     kept: Sequence[str] = ()
+    #: Says which features are not wanted, so that a reader need not refuse them.
+    skips: Callable[[str], bool] = field(default=lambda name: False)
     #: Takes the places where inflating can begin, if those are wanted.
     restarts: RestartFinder | None = None
 
@@ -123,6 +171,13 @@ class Format(Protocol):
     endings: tuple[str, ...] = ()
     #: The feature that serves as --id unless another is given.
     id_feature: str | None = None
+
+    #: Whether whole numbers and floats may be one feature, as they are in Python and JSON.
+    mixes_numbers: bool = True
+
+    def describe(self, split: Split) -> Description:
+        """Say what a file tells of its features, apart from their values."""
+        return Description()
 
     def read(self, split: Split, reading: Reading) -> Iterator[Parsed]:
         """Yield the split's records. Every pass must give the same, in the same order."""
@@ -182,6 +237,12 @@ class Framed(Format, Protocol):
 
     def runs(self, split: Split, reading: Reading) -> Iterator[Run]:
         return self.parse(split, self.frames(split, reading), reading)
+
+
+def can_stay_in_place(split: Split) -> bool:
+    """Say whether `index` would take it."""
+    is_plain_tar = split.format.kind == "tar" and split.compression == "none"
+    return is_plain_tar or split.format.kind == "tfrecord" or split.shard is not None
 
 
 class ChangedError(DataError):

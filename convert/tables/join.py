@@ -44,6 +44,18 @@ def named_for_roles(table: Table, roles: Sequence[str]) -> Table:
     return replace(table, columns={renamed.get(n, n): one for n, one in table.columns.items()})
 
 
+def numbered(table: Table, names: Mapping[str, Sequence[str]]) -> Table:
+    """Where a column has only the names of a feature's classes, put in their numbers."""
+    columns = dict(table.columns)
+    for name in names.keys() & columns.keys():
+        cells = columns[name]
+        if cells.type in (pa.string(), pa.large_string()):
+            numbers = pc.index_in(cells, pa.array(names[name], cells.type))
+            if numbers.null_count == cells.null_count:
+                columns[name] = numbers.cast(cells.type if table.separator else pa.int64())
+    return replace(table, columns=columns)
+
+
 def join_tables(
     columns: KeptValues,
     tables: Sequence[Table],

@@ -101,7 +101,7 @@ class Batcher:
             if decoder.is_decoded_media(feature) and feature.name not in in_core:
                 return 1
         size = sum(math.prod(f.shape) * np.dtype(f.dtype).itemsize for f in forms if f.dtype)
-        if self.labeller and self.labeller.kind == "multi":
+        if self.labeller and self.labeller.gives_rows:
             size += 4 * self.labeller.classes
         if any(form.dtype is None for form in forms):
             size += stored_bytes

@@ -27,6 +27,7 @@ from tarfold.shards.format.media import (
     AUDIO_FORMATS,
     ENCODED_SUFFIXES,
     NUMBER_SUFFIXES,
+    lossy_format,
     media_format,
 )
 from tarfold.shards.format.members import npy_numbers, unzipped
@@ -248,12 +249,13 @@ def _decode_audio(data: memoryview, feature: Feature) -> NDArray[Any]:
     """Decode a sound as [frames, channels] from -1 to 1, as `tf.audio.decode_wav` does."""
     import soundfile
 
-    if media_format(data) not in AUDIO_FORMATS:
+    if (encoding := media_format(data) or lossy_format(data)) not in AUDIO_FORMATS:
         raise ValueError(f"its {len(data):,} bytes are no sound file")
     with soundfile.SoundFile(io.BytesIO(data)) as file:
         if file.frames > feature.item_shape[0]:
             raise ValueError("its header does not give its length")
         sound: NDArray[Any] = file.read(dtype=feature.dtype, always_2d=True)
-        if len(sound) != file.frames:
+        # Without an optional header, an MP3's length is an estimate.
+        if len(sound) != file.frames and (encoding != "mp3" or not len(sound)):
             raise ValueError(f"it ends after {len(sound):,} of its {file.frames:,} frames")
     return sound

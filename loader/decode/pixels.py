@@ -1,6 +1,5 @@
 """Decoding one image with Python's libraries, and resizing decoded images into place."""
 
-import io
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -81,7 +80,7 @@ def _any_image(data: memoryview, encoding: str, feature: Feature) -> NDArray[Any
         channels = media.png_channels(data)
         pixels = np.atleast_3d(imagecodecs.png_decode(bytes(data)))[..., :channels]
     elif encoding == "tiff":
-        pixels = _plain_tiff(data)
+        pixels = media.plain_tiff_pixels(data)
     if pixels is None:
         image = media.open_with_pillow(data, encoding)
         # The first release measured such a TIFF as turned, and its datasets promise that shape.
@@ -96,18 +95,6 @@ def _any_image(data: memoryview, encoding: str, feature: Feature) -> NDArray[Any
             image = image.convert("RGBA" if image.has_transparency_data else "RGB")
         pixels = np.atleast_3d(np.asarray(image))
     return pixels
-
-
-def _plain_tiff(data: memoryview) -> NDArray[Any] | None:
-    import tifffile
-
-    with tifffile.TiffFile(io.BytesIO(data)) as file:
-        page = file.pages.first
-        if not media.is_plain_tiff(page):
-            return None
-        # The axes are planes, depth, height, width and bands, and either planes or bands is 1.
-        pixels = page.asarray(squeeze=False, maxworkers=1)[:, 0]
-        return np.moveaxis(pixels, 0, -1).reshape(*pixels.shape[1:3], -1)
 
 
 def _conform(pixels: NDArray[Any], feature: Feature) -> NDArray[Any]:

@@ -19,7 +19,7 @@ from tarfold.loader.prefetch.threads import INLINE
 from tarfold.shards.arrays import Ints, edges_of
 from tarfold.shards.format.concat import Joined
 from tarfold.shards.format.features import Feature
-from tarfold.shards.format.index import feature_column
+from tarfold.shards.format.index import feature_column, soft_column
 from tarfold.shards.format.restarts import SPACING, UnpackingStore
 from tarfold.shards.storage.store import Store
 
@@ -102,7 +102,8 @@ class Reader:
         found = self._indexes.find(shards, which, local, features is not None, pool)
         lookups = found.lookups
 
-        names = ["label", *filter(None, map(feature_column, features or ()))]
+        columns = ("label", soft_column(self.manifest), *map(feature_column, features or ()))
+        names = list(dict.fromkeys(filter(None, columns)))
         numbers = {
             name: take([lookup.numbers[name] for lookup in lookups], found.which, found.at)
             for name in names

@@ -159,7 +159,7 @@ class Predictions:
             names = [manifest.id or "id", *names][-len(arrays) - 1 :]
             table = pa.table([ids, *arrays], names=names)
         else:
-            known = names[-len(arrays) :] if names else list(map(str, manifest.classes))
+            known = names[-len(arrays) :] if names else list(map(str, manifest.named_classes))
             arrays = [arrays[at] for at in order_for(sample, len(arrays), known, doubts)]
             table = pa.table(arrays, names=list(sample.columns))
             table = table.add_column(sample.id_position, sample.id_column, ids)

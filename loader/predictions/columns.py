@@ -40,7 +40,7 @@ def classes_of(
     values: NDArray[Any], names: list[str] | None, manifest: Manifest, doubts: list[str]
 ) -> pa.Array:
     """Return the class of each row's largest value. Without classes, `names` stand in."""
-    width, classes = values.shape[1], manifest.classes or names
+    width, classes = values.shape[1], manifest.named_classes or names
     if width == 1 or width != len(classes or range(width)):
         raise UsageError(
             f"argmax needs a number for each class, and {width} were added for each sample",
@@ -61,13 +61,13 @@ def default_names(width: int, manifest: Manifest) -> list[str]:
     """Name the numbers after the label, or after its classes."""
     if width == 1:
         return [manifest.label or "prediction"]
-    if width != len(manifest.classes):
+    if width != len(manifest.named_classes):
         raise UsageError(
             f"the {width} numbers of each sample need names",
-            found=f"{len(manifest.classes)} classes",
+            found=f"{len(manifest.named_classes)} classes",
             fix="columns=[...], or like= with a sample submission",
         )
-    return list(map(str, manifest.classes))
+    return list(map(str, manifest.named_classes))
 
 
 def order_for(like: Table, width: int, names: Sequence[str], doubts: list[str]) -> list[int]:

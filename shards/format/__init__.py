@@ -11,6 +11,9 @@ MAX_FEATURES = 20_000
 UNLABELLED = -1
 #: The fold of outside data, which is trained on and never validated on.
 TRAIN_ONLY = -2
+#: The fold of the first given split, such as a test set. The others count down from here.
+FIRST_HOLDOUT = -3
+MAX_HOLDOUTS = 1000
 LabelKind = Literal["class", "multi", "continuous"]
 #: With at most this many axes, and at most MAX_VALUES values, any shape fits a .npy header.
 MAX_AXES = 8

@@ -115,8 +115,14 @@ def _merged(first: Manifest, second: Manifest, what: str) -> Manifest:
 
     require("numbers of folds", first.num_folds, second.num_folds)
     require("labels", (first.label, first.label_kind), (second.label, second.label_kind))
-    shared = min(len(first.classes), len(second.classes))
-    require("classes", first.classes[:shared], second.classes[:shared])
+    require("kinds of label", *("soft" if one.is_soft else "hard" for one in (first, second)))
+    for name, field in (
+        ("classes", "classes"),
+        ("classes", "named_classes"),
+        ("holdouts", "holdouts"),
+    ):
+        one, other = getattr(first, field), getattr(second, field)
+        require(name, one[: len(other)], other[: len(one)])
     require("features", *([feature.name for feature in one.features] for one in (first, second)))
     features = []
     for ours, theirs in zip(first.features, second.features, strict=True):
@@ -133,6 +139,7 @@ def _merged(first: Manifest, second: Manifest, what: str) -> Manifest:
         lost=(*first.lost, *second.lost),
         shards=(*first.shards, *second.shards),
         roots=(*first.roots, *second.roots),
+        holdouts=max(first.holdouts, second.holdouts, key=len),
         order=2,
     )
 

@@ -58,6 +58,8 @@ class Feature:
     stem: str
     #: The type inside .npy members, which may be narrower than `dtype`.
     stored_dtype: str | None
+    #: What its whole numbers stand for, from 0 on, if its source says.
+    names: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"<{self.describe()}>"

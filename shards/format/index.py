@@ -59,6 +59,11 @@ def feature_column(feature: Feature) -> str | None:
     return f"steps_{feature.stem}" if has_steps else None
 
 
+def soft_column(manifest: Manifest) -> str | None:
+    """Name the column with a soft label's rows."""
+    return feature_column(manifest.feature(manifest.label or "")) if manifest.is_soft else None
+
+
 def index_schema(manifest: Manifest) -> pa.Schema:
     """Return the columns of a dataset's indexes."""
     columns = {"label": LABEL_TYPES[manifest.label_kind], **SAMPLE_COLUMNS, **MEMBER_COLUMNS}

@@ -5,7 +5,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, is_dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
@@ -13,14 +13,16 @@ import xxhash
 
 from tarfold.shards.errors import DataError, StorageError
 from tarfold.shards.format import (
+    FIRST_HOLDOUT,
     FORMAT,
     MANIFEST,
     MAX_FOLDS,
+    TRAIN_ONLY,
     VERSION,
     LabelKind,
 )
 from tarfold.shards.format.features import Feature
-from tarfold.shards.format.shard import Positive, Shard, Share
+from tarfold.shards.format.shard import Positive, Shard, Share, fold_folder
 from tarfold.shards.storage.places import is_remote, open_store
 from tarfold.shards.storage.remote.faults import expiry_advice
 from tarfold.shards.storage.store import MissingFileError, Store, UnreachableError
@@ -74,8 +76,15 @@ class Leak:
     crossing_samples: int
     #: Rows of a few sets, the crossing ones first.
     examples: tuple[tuple[int, ...], ...]
+    #: If given, it counts that holdout's samples which resemble one that may be trained on.
+    holdout: str = ""
 
     def describe(self) -> str:
+        if self.holdout:
+            return (
+                f"{self.samples:,} samples of the holdout {self.holdout!r} share their "
+                f"{self.kind} with training data"
+            )
         shared = "have identical content" if self.kind == "content" else f"share their {self.kind}"
         sets = f"{self.sets:,} set{'s' if self.sets > 1 else ''}"
         crossing = {0: "no set crosses", 1: "1 set crosses"}.get(self.crossing_sets)
@@ -136,6 +145,10 @@ class Manifest:
     #: The order that suits the samples: 2 where they may be sorted.
     order: Literal[1, 2] = 1
     version: int = VERSION
+    #: The names of the given splits, whose folds count down from FIRST_HOLDOUT.
+    holdouts: tuple[str, ...] = ()
+    #: Whether the label is a row of numbers, of which the largest gives the class.
+    is_soft: bool = False
 
     @property
     def samples(self) -> int:
@@ -186,9 +199,27 @@ class Manifest:
     def feature(self, name: str) -> Feature:
         return next(feature for feature in self.features if feature.name == name)
 
+    @property
+    def all_folds(self) -> range:
+        """The folds, after the holdouts and those of train-only and unlabelled samples."""
+        return range(TRAIN_ONLY - len(self.holdouts), self.num_folds)
+
+    @cached_property
+    def named_classes(self) -> tuple[int | str, ...]:
+        """The classes as users know them: by their names, if their numbers have any."""
+        names: dict[object, str] = (
+            dict(enumerate(self.feature(self.label).names)) if self.label else {}
+        )
+        return tuple(names.get(one, str(one)) for one in self.classes) if names else self.classes
+
+    def fold_name(self, fold: int) -> str:
+        if fold <= FIRST_HOLDOUT:
+            return f"holdout {self.holdouts[FIRST_HOLDOUT - fold]}"
+        return fold_folder(fold) if fold < 0 else f"fold {fold}"
+
     def class_name(self, position: int) -> str:
         if self.label_kind != "continuous":
-            return str(self.classes[position])
+            return str(self.named_classes[position])
         edges = [f"{edge:.4g}" for edge in self.label_edges]
         if position == len(edges):
             return f"from {edges[-1]}" if edges else "any"
@@ -201,6 +232,7 @@ class Manifest:
         if self.options["fold_from"]:
             parts.append(f"taken from {self.options['fold_from']!r}")
         if self.label_kind:
+            kinds["class"] = "soft classes" if self.is_soft else "classes"
             labels = (f"{name!r} ({kinds[kind]})" for name, kind in self.options["kinds"].items())
             how = "labelled" if self.options["fold_from"] else "stratified"
             parts.append(f"{how} by {' and '.join(labels)}")
@@ -302,7 +334,7 @@ def _parse(document: dict[str, Any]) -> Manifest:
     options = msgspec.convert(manifest.options, _Options)
     bins = len(manifest.classes) or len(manifest.label_edges) + 1
     for shard in manifest.shards:
-        shard.check(manifest.num_folds, bins, len(manifest.roots))
+        shard.check(manifest.all_folds, bins, len(manifest.roots))
     if not all(is_remote(root) or os.path.isabs(root) for root in manifest.roots):
         raise ValueError("a folder of its sources has no full path")
     paths = [file.path for shard in manifest.shards for file in shard.files]

@@ -4,8 +4,10 @@ import io
 import re
 from typing import Any
 
+import numpy as np
+
 IMAGE_FORMATS = ("jpeg", "png", "webp", "gif", "bmp", "tiff")
-AUDIO_FORMATS = ("wav", "flac")
+AUDIO_FORMATS = ("wav", "flac", "ogg", "mp3")
 # The suffixes that webdataset decodes, less those of pickles.
 TEXT_SUFFIXES = ("txt", "text", "transcript")
 NUMBER_SUFFIXES = ("cls", "cls2", "index", "inx", "id")
@@ -39,7 +41,12 @@ _MAGIC = re.compile(
     rb"|(?P<flac>fLaC[\0\x80])",
     re.DOTALL,
 )
-#: The first bytes of those.
+# Raw bytes often begin like an MP3's frame, so these are sounds only where something says so.
+_LOSSY_SOUND = re.compile(
+    rb"(?P<ogg>OggS\0)|(?P<mp3>ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb])"
+)
+#: The first bytes of `_MAGIC`, and of `_LOSSY_SOUND`.
+LOSSY_STARTS = list(b"OI\xff")
 MAGIC_STARTS = list(b"\xff\x89RGBIMf")
 
 
@@ -49,10 +56,16 @@ def media_format(data: bytes | memoryview) -> str | None:
     return match.lastgroup if match else None
 
 
+def lossy_format(data: bytes | memoryview) -> str | None:
+    """Say whether bytes begin like "ogg", which has Vorbis and Opus, or "mp3"."""
+    match = _LOSSY_SOUND.match(data)
+    return match.lastgroup if match else None
+
+
 def media_suffix(data: bytes | memoryview) -> str:
     """Choose a member's file extension by its bytes, whatever the record calls them."""
     name = media_format(data)
-    return "jpg" if name == "jpeg" else name or "bin"
+    return "jpg" if name == "jpeg" else name or lossy_format(data) or "bin"
 
 
 def member_format(suffix: str) -> str:
@@ -112,3 +125,16 @@ def is_plain_tiff(page: Any) -> bool:
     """
     black_is_zero, rgb = 1, 2
     return bool(page.photometric in (black_is_zero, rgb) and page.bitspersample >= 8)
+
+
+def plain_tiff_pixels(data: bytes | memoryview) -> Any:
+    """Decode a TIFF's first page as [height, width, bands], or return None if it is not plain."""
+    import tifffile
+
+    with tifffile.TiffFile(io.BytesIO(data)) as file:
+        page = file.pages.first
+        if not is_plain_tiff(page):
+            return None
+        # The axes are planes, depth, height, width and bands, and either planes or bands is 1.
+        pixels = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+        return np.moveaxis(pixels, 0, -1).reshape(*pixels.shape[1:3], -1)

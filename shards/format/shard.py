@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from tarfold.shards.arrays import Ints
-from tarfold.shards.format import TRAIN_ONLY, UNLABELLED
+from tarfold.shards.format import FIRST_HOLDOUT, TRAIN_ONLY, UNLABELLED
 
 #: (fold, rows of a shard): its train-only samples that resemble one of that fold's.
 Barred = tuple[tuple[int, tuple[int, ...]], ...]
@@ -140,8 +140,8 @@ class Shard:
         files = {name: moved(getattr(self, name)) for name in ("data", "index", "pages")}
         return replace(self, **files, outside=outside)
 
-    def check(self, folds: int, bins: int, roots: int) -> None:
-        """Raise ValueError unless the entry fits a dataset of so many folds, classes and roots."""
+    def check(self, folds: range, bins: int, roots: int) -> None:
+        """Raise ValueError unless the entry fits these folds, and so many classes and roots."""
         path = self.data.path
         for file in self.own_files:
             if not DATASET_PATH.fullmatch(file.path) or file.is_outside:
@@ -151,7 +151,7 @@ class Shard:
         elif self.fold is None or not path.startswith(f"{fold_folder(self.fold)}/"):
             raise ValueError(f"{path} cannot be in fold {self.fold}")
         for share in self.shares:
-            if not TRAIN_ONLY <= share.fold < folds:
+            if share.fold not in folds:
                 raise ValueError(f"{path} cannot be in fold {share.fold}")
             if any(not 0 <= position < bins for position, _ in share.class_counts):
                 raise ValueError(f"{path} counts a class that there is not")
@@ -168,21 +168,23 @@ class Shard:
         if (outside.compression != "none") != bool(outside.restarts) or not self.data.is_outside:
             raise ValueError(f"{path} is not described as a source")
         try:
-            counts = np.bincount(self.row_folds() - TRAIN_ONLY)
+            counts = np.bincount((folds := self.row_folds()) - (least := int(folds.min())))
         except zlib.error as error:
             raise ValueError(f"{path} has no valid folds: {error}") from None
-        found = {int(at) + TRAIN_ONLY: counts[at] for at in np.flatnonzero(counts)}
+        found = {int(at) + least: counts[at] for at in np.flatnonzero(counts)}
         if found != {share.fold: share.samples for share in outside.shares}:
             raise ValueError(f"the folds of {path} do not match their counts")
 
 
 def pack_folds(folds: Ints) -> str:
     """Spell each sample's fold in about three bits."""
-    data = folds.astype("<i1" if folds.max() < 128 else "<i2").tobytes()
+    data = folds.astype("<i1" if np.abs(folds).max() < 128 else "<i2").tobytes()
     packer = zlib.compressobj(strategy=zlib.Z_RLE)
     return base64.b64encode(packer.compress(data) + packer.flush()).decode("ascii")
 
 
 def fold_folder(fold: int) -> str:
     """Name the folder of a fold's tars."""
+    if fold <= FIRST_HOLDOUT:
+        return f"holdout-{FIRST_HOLDOUT - fold:02d}"
     return {UNLABELLED: "unlabelled", TRAIN_ONLY: "train-only"}.get(fold, f"fold-{fold:02d}")

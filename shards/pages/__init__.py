@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tarfold.shards.format import TRAIN_ONLY, UNLABELLED
 from tarfold.shards.format.manifest import Manifest
 from tarfold.shards.sizes import size_text
 
@@ -24,7 +23,7 @@ def render(template: Path, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": "{:,}".format, "size": size_text, "colour": _colour}
-    environment.globals |= {"extremes": extremes, "fold_name": _fold_name}
+    environment.globals |= {"extremes": extremes}
     return environment.get_template(template.name).render(values)
 
 
@@ -44,7 +43,3 @@ def extremes(counts: Mapping[int, Sequence[int]], most: int) -> list[int]:
 
 def _colour(fold: int) -> str:
     return _COLOURS[fold % len(_COLOURS)] if fold >= 0 else "#aaaaaa"
-
-
-def _fold_name(fold: int) -> str:
-    return {UNLABELLED: "unlabelled", TRAIN_ONLY: "train-only"}.get(fold, f"fold {fold}")

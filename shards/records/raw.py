@@ -20,7 +20,7 @@ def raw_arrays(name: str, spec: Spec, column: Column) -> Column:
     """
     unit = np.dtype(spec.dtype).itemsize
     if column.type in ("bytes", "member"):
-        _check_sizes(name, spec, column.items.sizes, column.owners, unit, "bytes")
+        check_sizes(name, spec, column.items.sizes, column.owners, unit, "bytes")
         if spec.dtype == "bool" and len(odd := np.flatnonzero(column.items.joined() > 1)):
             raise BadValueError(
                 f"{name!r} has bytes other than 0 and 1, so it is no {spec}",
@@ -44,7 +44,7 @@ def raw_arrays(name: str, spec: Spec, column: Column) -> Column:
         owners = column.owners
         numbers = np.asarray(column.items, NUMBER_TYPES.get(column.type or "", spec.dtype))
         numbers = _cast(name, spec, numbers, owners, sizes)
-    _check_sizes(name, spec, sizes, owners, 1, "values")
+    check_sizes(name, spec, sizes, owners, 1, "values")
     return column._replace(type=column.type or "bytes", items=Strings.cut(numbers, sizes * unit))
 
 
@@ -58,7 +58,8 @@ def _owner(owners: Ints, sizes: Ints, at: int) -> int:
     return int(owners[sizes.cumsum().searchsorted(at, "right")])
 
 
-def _check_sizes(name: str, spec: Spec, sizes: Ints, owners: Ints, unit: int, what: str) -> None:
+def check_sizes(name: str, spec: Spec, sizes: Ints, owners: Ints, unit: int, what: str) -> None:
+    """Refuse sizes that do not fit the spec's shape, at `unit` for each value."""
     needed = abs(math.prod(spec.shape)) * unit
     open_ended = -1 in spec.shape
     if len(wrong := np.flatnonzero(sizes % needed if open_ended else sizes != needed)):

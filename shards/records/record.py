@@ -65,6 +65,10 @@ def join_steps(name: str, steps: list[Value]) -> Value:
     return Value(kind, np.concatenate([step.items for step in typed]), lengths)
 
 
+#: In place of an offset: the record is all of its file, or a row of a table.
+WHOLE_FILE, NO_OFFSET = -1, -2
+
+
 class Place(NamedTuple):
     """Says where a record is in its source."""
 
@@ -73,4 +77,8 @@ class Place(NamedTuple):
     offset: int
 
     def __str__(self) -> str:
+        if self.offset == WHOLE_FILE:
+            return self.file
+        if self.offset == NO_OFFSET:
+            return f"row {self.record} of {self.file}"
         return f"record {self.record} (byte {self.offset}) of {self.file}"

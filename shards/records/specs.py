@@ -14,6 +14,8 @@ DTYPES = (
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
     *("float16", "float32", "float64", "complex64", "complex128", "bool"),
 )
+#: NumPy has no such type, and float32 holds all of its values.
+BFLOAT16 = "bfloat16"
 _ARRAY = re.compile(r"(\w+?)(?:[\[(]((?:(?:-1|[0-9]+)(?:,(?:-1|[0-9]+))*,?)?)[\])])?")
 
 
@@ -21,18 +23,38 @@ _ARRAY = re.compile(r"(\w+?)(?:[\[(]((?:(?:-1|[0-9]+)(?:,(?:-1|[0-9]+))*,?)?)[\]
 class Spec:
     """Says what one feature holds."""
 
-    #: One of WORDS, or "array".
+    #: One of WORDS, "array", or "any" where only its `layout` is known.
     meaning: str
     dtype: str = ""
     #: One axis may be -1, which takes whatever is left.
     shape: tuple[int, ...] = ()
     #: A hint says what the feature's bytes mean, but lets it hold numbers or arrays instead.
     is_hint: bool = field(default=False, compare=False)
+    #: What must be undone first: some of the words in `shards.records.layouts`.
+    layout: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        if self.meaning != "array":
-            return self.meaning
-        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+        axes = f"[{','.join(map(str, self.shape))}]"
+        if self.layout == (BFLOAT16,):
+            return BFLOAT16 + axes
+        return self.dtype + axes if self.meaning == "array" else self.meaning
+
+    def stored(self) -> str:
+        """Spell it for an index's manifest, with its layout."""
+        if self.layout in ((), (BFLOAT16,)):
+            return str(self)
+        return " ".join(
+            [self.meaning, self.dtype or "-", "/".join(map(str, self.shape)) or "-", *self.layout]
+        )
+
+    @classmethod
+    def restored(cls, name: str, text: str) -> "Spec":
+        """Undo `stored`."""
+        if " " not in text:
+            return parse_spec(name, text)
+        meaning, dtype, axes, *layout = (word if word != "-" else "" for word in text.split())
+        shape = tuple(int(axis) for axis in axes.split("/") if axis)
+        return cls(meaning, dtype, shape, layout=tuple(layout))
 
 
 def parse_spec(name: str, text: str) -> Spec:
@@ -41,16 +63,18 @@ def parse_spec(name: str, text: str) -> Spec:
     if compact in WORDS:
         return Spec(compact)
     match = _ARRAY.fullmatch(compact)
-    if match and match[1] in DTYPES and len(compact) < 200:
+    if match and match[1] in (*DTYPES, BFLOAT16) and len(compact) < 200:
         axes = "-1" if match[2] is None else match[2]
         shape = tuple(int(axis) for axis in axes.split(",") if axis)
         size = abs(math.prod(shape))
         if shape.count(-1) <= 1 and len(shape) <= MAX_AXES and 0 < size <= MAX_VALUES:
+            if match[1] == BFLOAT16:
+                return Spec("array", "float32", shape, layout=(BFLOAT16,))
             return Spec("array", match[1], shape)
     raise UsageError(
         f"cannot read {text!r} as what the feature {name!r} holds",
         fix=f"a type and shape such as float64[3,4096] or uint8[-1,3], with at most one -1, "
-        f"or one of {', '.join(WORDS)}. The types are {', '.join(DTYPES)}",
+        f"or one of {', '.join(WORDS)}. The types are {', '.join(DTYPES)} and {BFLOAT16}",
     )
 
 

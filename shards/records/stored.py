@@ -12,7 +12,7 @@ from tarfold.shards.format.index import feature_column
 from tarfold.shards.format.tar import npy_array
 from tarfold.shards.records.columns import parse_again
 from tarfold.shards.records.record import ABSENT, TYPE_OF_DTYPE, Record, Value
-from tarfold.shards.records.specs import parse_specs
+from tarfold.shards.records.specs import Spec
 from tarfold.shards.records.strings import Strings
 from tarfold.shards.records.values import interpret
 
@@ -24,7 +24,8 @@ def members_in(
 
     Yields each of the features that any record has, with each member's record and content.
     """
-    for values in interpret(features, parse_specs(dict(arrays)), parse_again(records)):
+    specs = {name: Spec.restored(name, text) for name, text in arrays}
+    for values in interpret(features, specs, parse_again(records)):
         yield values.feature, *values.members()
 
 

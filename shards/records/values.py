@@ -12,6 +12,7 @@ from tarfold.shards.arrays import Ints, edges_of
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.tar import npy_bytes
 from tarfold.shards.records.columns import Column, Columns, joined
+from tarfold.shards.records.layouts import undone
 from tarfold.shards.records.raw import raw_arrays, shape_of
 from tarfold.shards.records.specs import Spec
 from tarfold.shards.records.strings import Strings
@@ -82,6 +83,7 @@ def interpret(
     features: Sequence[Feature], specs: Mapping[str, Spec], columns: Columns
 ) -> Iterator[Values]:
     """Yield the values of those features that the run has, in the order of their sources' names."""
+    columns = undone(columns, specs)
     for feature in sorted(features, key=lambda feature: feature.source):
         if parts := columns.get(feature.source):
             yield _values(feature, specs.get(feature.source_name), parts)

@@ -34,8 +34,8 @@ class LocalStore(Store):
         return os.path.join(self._root, path) if path else self._root
 
     def read(self, path: str) -> bytes:
-        with self._errors(path), open(self.url(path), "rb") as file:
-            return file.read()
+        with self._errors(path), open(self.url(path), "rb", buffering=0) as file:
+            return file.readall()
 
     def read_ranges(self, path: str, ranges: Ranges, size: int) -> Buffers:
         parts = [np.empty(stop - start, np.uint8) for start, stop in ranges]

@@ -1,6 +1,7 @@
 """A place is a path or a URL. This finds the store, or the file, behind one."""
 
 import io
+import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from tarfold.shards.storage.store import Entry
 
 Path = str | os.PathLike[str]
 Folder = LocalStore | RemoteStore
+#: In the environment, so that a conversion's processes inherit them and no file holds a secret.
+_OPTIONS = "_TARFOLD_STORAGE_OPTIONS"
 
 
 def as_place(path: Path) -> str:
@@ -43,11 +46,34 @@ def resolved(place: str) -> str:
     return place if is_remote(place) else os.path.realpath(place)
 
 
+@contextmanager
+def using_options(options: Mapping[str, Any]) -> Iterator[None]:
+    """Give these options to every remote store that has none of its own, while a command runs."""
+    before = os.environ.get(_OPTIONS, "{}")
+    keep_options(options)
+    try:
+        yield
+    finally:
+        if options:
+            os.environ[_OPTIONS] = before
+
+
+def keep_options(options: Mapping[str, Any]) -> None:
+    """Do so for the rest of this process's life."""
+    if options:
+        os.environ[_OPTIONS] = json.dumps(options)
+
+
+def default_options() -> dict[str, Any]:
+    """Return what `using_options` has set."""
+    return dict(json.loads(os.environ.get(_OPTIONS, "{}")))
+
+
 def open_store(path: Path, options: Mapping[str, Any] | None = None) -> Folder:
     """Return the store at a place. It makes no client until the first file is asked for."""
     place = as_place(path)
     if is_remote(place):
-        return RemoteStore(place, options or {})
+        return RemoteStore(place, options or default_options())
     return LocalStore(os.path.abspath(place))
 
 
@@ -59,7 +85,7 @@ def open_file(place: str, entry: Entry | None = None) -> Iterator[BinaryIO]:
             with open(place, "rb") as file:
                 yield file
             return
-        store = RemoteStore(place, {})
+        store = RemoteStore(place, default_options())
         raw = RemoteFile(store, entry._replace(path="") if entry else store.entry(""))
         with io.BufferedReader(raw) as file:
             yield file

@@ -30,6 +30,8 @@ from support import (
     write_records,
 )
 
+pytestmark = pytest.mark.beam
+
 
 @pytest.fixture
 def source(tmp_path):

@@ -19,6 +19,9 @@ from tarfold.shards import DataError, StorageError, TarfoldError
 from tarfold.shards.storage.places import open_store
 
 from support import numbered_records, tree, write_records
+from support.direct import run_directly
+
+pytestmark = pytest.mark.beam
 
 # Forks for each run, so that Beam is imported once. A run is killed just before its Nth change.
 KILLER = """if True:
@@ -68,8 +71,9 @@ def source(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("case", ["convert", "overwrite", "append", "reshard", "part", "bucket"])
 def test_a_kill_at_any_moment_leaves_a_whole_dataset_or_none_and_a_rerun_finishes(
-    source, tmp_path, cloud, killer, case
+    source, tmp_path, cloud, killer, case, monkeypatch
 ):
+    monkeypatch.setattr("tarfold.beam_jobs.runners._run_pipeline", run_directly)  # for the reruns
     convert(
         write_records(tmp_path / "old.tfrec", numbered_records(10, 100)), tmp_path / "old", folds=2
     )

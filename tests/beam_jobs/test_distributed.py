@@ -30,7 +30,7 @@ from support import (
     write_records,
 )
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.beam]
 
 OPTIONS = {"label": "label", "id": "n", "shard_size": "50kB"}
 DATAFLOW = ["--project=my-project", "--region=us-central1", "--temp_location=gs://bucket/temp"]

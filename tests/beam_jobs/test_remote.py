@@ -25,7 +25,7 @@ from support import (
 )
 from support.cloud import TRANSIENT
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.beam]
 
 
 @pytest.fixture

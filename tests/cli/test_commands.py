@@ -16,6 +16,8 @@ from tarfold.loader import Dataset
 
 from support import encode, numbered_records, pixels, run_python, tfrecord_bytes, write_records
 
+pytestmark = pytest.mark.beam
+
 TARFOLD = Path(sys.executable).with_name("tarfold")
 
 

@@ -39,6 +39,7 @@ def test_folds_classes_and_values_are_those_of_convert(made, either_code):
     assert_same_data(Dataset(made / "index"), Dataset(made / "shards"))
 
 
+@pytest.mark.beam
 def test_processes_and_the_plain_python_core_write_the_same_index(made, tmp_path, request):
     options = {"label": "y", "id": "id", "group": "patient", "features": {"wave": "float64[2,40]"}}
     for fixture in ("plain", "processes"):
@@ -124,7 +125,7 @@ def test_each_byte_is_read_once_and_nothing_large_is_written(cloud, tmp_path, mo
     # Telling the format, and looking for the label, each take a look at the start.
     assert len(data) < sum(request.sent for request in cloud.log) < len(data) + 2**20
     assert size_of(tmp_path) < len(data) * 0.05
-    assert written[0] < 3 * size_of(tmp_path)
+    assert written[0] < len(data) * 0.08  # with the work folder
     assert {request.method for request in cloud.log} <= {"GET", "HEAD"}
     assert ds[299]["x"] == records[299]["x"]
 

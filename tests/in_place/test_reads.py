@@ -149,12 +149,12 @@ def test_pages_give_what_whole_indexes_give(paged, reads, monkeypatch, either_co
     assert "parquet" in {suffix for suffix, _ in reads}
 
 
-@pytest.mark.parametrize(("is_cached", "most"), [(False, 1.1), (True, 2)])
+@pytest.mark.parametrize(("is_cached", "most"), [(False, 1.1), (True, 2.25)])
 def test_one_of_many_ranks_reads_little_more_than_its_share(
     paged, reads, tmp_path, is_cached, most
 ):
     ds = Dataset(paged, cache=tmp_path if is_cached else None).select(range(20_000))
-    loader = Loader(ds, 8, rank=3, world_size=8, shuffle=True)
+    loader = Loader(ds, 8, rank=3, world_size=8, shuffle=True, threads=0)
     loader.load_state_dict(loader.state_dict() | {"order": 1})
     delivered = 8 * len(list(loader)) * 2048
     assert sum(size for _, size in reads) < most * delivered

@@ -1,7 +1,9 @@
 """Making records and datasets for tests, and running programs."""
 
+import contextlib
 import gzip
 import io
+import json
 import os
 import shlex
 import shutil
@@ -18,6 +20,7 @@ import pytest
 from PIL import Image
 
 from tarfold.beam_jobs import convert, index
+from tarfold.cli.main import main
 from tarfold.convert.sources.tfrecord.framing import frame
 from tarfold.convert.sources.tfrecord.messages import SequenceExample
 from tarfold.loader import Dataset, Loader
@@ -223,3 +226,29 @@ def assert_same_data(ours, theirs):
     )
     assert (next(features), ours.classes) == (next(features), theirs.classes)
     assert_same(samples_by_source(ours), samples_by_source(theirs))
+
+
+def write_files(folder, files):
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
+    return folder
+
+
+def inspected(*sources):
+    """What `inspect --json` says."""
+    with contextlib.redirect_stdout(io.StringIO()) as said:
+        assert main(["inspect", "--json", *map(str, sources)]) == 0
+    return json.loads(said.getvalue())
+
+
+def pasted(source, out):
+    """Run the command that `inspect` suggests. Returns the dataset, and the command's flags."""
+    _, verb, *words = shlex.split(inspected(source)["command"])
+    flags = words[words.index("-o") + 2 :]
+    assert main([verb, str(source), "-o", str(out), *flags]) == 0
+    return Dataset(out), " ".join(flags)
+
+
+def by_feature(ds, name="id"):
+    return {sample[name]: sample for sample in ds}

@@ -23,7 +23,7 @@ _METADATA = re.compile(r"__[^/]*__($|/)")
 _MOST_LINKS = 40
 #: In place of the offset of a file that has holes.
 SPARSE = -1
-Files = Iterable[tuple[tarfile.TarInfo, bytes]]
+TarFiles = Iterable[tuple[tarfile.TarInfo, bytes]]
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Grouper:
         #: Where the sample under way begins.
         self.offset = 0
 
-    def neighbours(self, files: Files) -> Iterator[Sample]:
+    def neighbours(self, files: TarFiles) -> Iterator[Sample]:
         """Yield the samples, or raise `ScatteredError` on finding that they must be gathered."""
         seen: dict[str, frozenset[str]] = {}
         shared: dict[frozenset[str], frozenset[str]] = {}
@@ -67,7 +67,7 @@ class Grouper:
             seen[sample.key] = shared.setdefault(suffixes, suffixes)
             yield sample
 
-    def gathered(self, files: Files) -> Iterator[Sample]:
+    def gathered(self, files: TarFiles) -> Iterator[Sample]:
         """Yield the samples in the order of their first files, and then any damage.
 
         Tars joined by `cat` may repeat keys, so a file joins only a sample that lacks its suffix.
@@ -102,7 +102,7 @@ class Grouper:
         if damage:
             raise damage
 
-    def _runs(self, files: Files) -> Iterator[Sample]:
+    def _runs(self, files: TarFiles) -> Iterator[Sample]:
         sample = None
         for info, data in files:
             if not (named := self._named(info)):

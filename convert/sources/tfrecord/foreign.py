@@ -26,7 +26,13 @@ def guess_kind(data: bytes) -> str:
     fields = _fields(data)
     if not fields:
         return f"no protobuf, but bytes that start {data[:12]!r}"
-    if fields.keys() & {(1, _FIXED64)} and fields.keys() & {(n, _BYTES) for n in range(3, 10)}:
+    # An event has one time, and one payload.
+    is_short = len(UnknownFieldSet(Unknown.FromString(data))) == len(fields) <= 4
+    if (
+        is_short
+        and fields.keys() & {(1, _FIXED64)}
+        and fields.keys() & {(n, _BYTES) for n in range(3, 10)}
+    ):
         return "a TensorBoard event (tensorflow.Event)"
     if fields.keys() <= {(1, _BYTES), (2, _BYTES)} and (1, _BYTES) in fields:
         inner = parse_exactly(SequenceExample, fields[1, _BYTES])

@@ -22,6 +22,7 @@ from tarfold.convert.sources.tfrecord.inflate import Inflater
 from tarfold.shards.errors import DataError
 from tarfold.shards.format.index import RECORD_MEMBER, member_columns
 from tarfold.shards.format.manifest import Loss
+from tarfold.shards.format.shard import FileKind
 from tarfold.shards.records.columns import Columns, columns_of, parse_again, parse_in_core
 from tarfold.shards.records.example import parse_record
 from tarfold.shards.records.record import BadValueError, Place, Record
@@ -37,7 +38,7 @@ _OTHER_FORMATS = {
     b"\xfd7zXZ": "compressed with xz: decompress it first",
     b"\xff\x06\0\0sNaPpY": "compressed with Snappy: decompress it first",
     b"\x04\x22\x4d\x18": "compressed with LZ4: decompress it first",
-    b"PAR1": "a Parquet table",
+    b"PAR1": "a Parquet table, which only `tarfold convert` reads",
     b"\x93NUMPY": "a NumPy array",
     b"\x89HDF": "an HDF5 file",
     b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull` first",
@@ -49,7 +50,8 @@ class TFRecords(Framed):
     """Reads TFRecord files, plain or compressed with GZIP or ZLIB."""
 
     name, command, header = "TFRecord", "convert", HEADER
-    kind = "tfrecord"
+    kind: FileKind | None = "tfrecord"
+    mixes_numbers = False
 
     def recognise(self, file: BinaryIO, path: str) -> str | None:
         compression, head, is_whole = _start(file, path)

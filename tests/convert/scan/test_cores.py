@@ -15,7 +15,7 @@ from tarfold.shards.workers import Workers
 
 from support import numbered_records, tree, write_records
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.beam]
 
 
 @pytest.fixture

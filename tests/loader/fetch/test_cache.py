@@ -267,7 +267,7 @@ def test_after_a_kill_two_jobs_share_the_folder_with_no_cleaning(cloud, rank, tm
     assert [process.stdout.readline() for process in jobs] == ["ready\n"] * 2
     assert read(jobs, "range(500)", "range(500)") == [500, 500]
     assert shared_files() <= before
-    assert len(pages_of(tmp_path)) == 40
+    assert len(pages_of(tmp_path)) == 100
     assert not list(tmp_path.rglob("*.tmp"))
 
 

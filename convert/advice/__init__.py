@@ -1,0 +1,1 @@
+"""What `tarfold inspect` finds out, and the command that it suggests."""

@@ -1,0 +1,226 @@
+"""Putting together the command that an expert would type. What is doubtful becomes a remark."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+
+from tarfold.convert.advice.places import given_splits, mask_folders, tables_beside
+from tarfold.convert.advice.survey import Survey, survey
+from tarfold.convert.advice.tables import find_table
+from tarfold.convert.options import Options
+from tarfold.convert.schema.infer import ScanOptions
+from tarfold.convert.schema.names import name_words
+from tarfold.convert.schema.statistics import FeatureStats
+from tarfold.convert.schema.suggest import (
+    OBJECT_LABELS,
+    PERSON_WORDS,
+    is_named_like_a_role,
+    possible_labels,
+    suggest_group,
+    suggest_id,
+    suggest_label,
+)
+from tarfold.convert.sources.discover import distinct_files, find_sources, identity_of
+from tarfold.convert.sources.files import FOLDER, file_kind
+from tarfold.convert.sources.listing import Listing, absolute, below_their_folder
+from tarfold.convert.sources.pairing import paired
+from tarfold.convert.sources.protocol import Description, Reading, ScatteredError, Split
+from tarfold.convert.sources.split_names import split_word
+from tarfold.convert.sources.tfrecord.tfds import has_description, read_description, tfds_split
+from tarfold.shards.errors import TarfoldError, command_flag, some
+from tarfold.shards.progress import Progress
+from tarfold.shards.records.specs import Spec
+
+_JSON_SAMPLES = 8
+
+
+@dataclass
+class Advice:
+    """A survey of some sources, with a command for them and the reasons for it."""
+
+    survey: Survey
+    warnings: list[str]
+    verb: str = "convert"
+    label: str | None = None
+    id: str | None = None
+    group: str | None = None
+    features: dict[str, Spec] = field(default_factory=dict)
+    #: All other flags, each with its value or None.
+    flags: list[tuple[str, str | None]] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+
+
+def advise(
+    patterns: Sequence[str], options: Options, sample: int | None, progress: Progress
+) -> Advice:
+    """Look at the sources, or at about `sample` records of them."""
+    find = partial(find_sources, patterns, keep_damaged=options.skip_corrupt)
+    sources, early = find("inspect"), list[tuple[str, str | None]]()
+    if len({split.format.name for split in sources.files}) > 1:
+        sources = find("convert")  # which says what does not belong
+    splits, warnings = list(sources.files), list(sources.warnings)
+    if masks := mask_folders(splits):
+        entries = distinct_files(Listing(None), masks)
+        entries = [entry for entry in entries if file_kind(entry.path) == "image"]
+        splits = list(find("inspect", taken={identity_of(one.path) for one in entries}).files)
+        names = below_their_folder([entry.path for entry in entries], masks)[1]
+        splits = paired(splits, "mask", list(zip(entries, names, strict=True)), warnings)
+        early += (("--files", f"mask={folder}") for folder in masks)
+    folders = {os.path.dirname(one.path) or "." for one in splits if one.format.kind == "tfrecord"}
+    is_tfds = len(folders) == 1 and has_description(min(folders))
+    description = (
+        read_description(min(folders)) if is_tfds else splits[0].format.describe(splits[0])
+    )
+    for warning in (*warnings, *description.warnings):
+        progress.warn(warning)
+    scan = ScanOptions(
+        options.features,
+        description.specs,
+        roles=_json_fields(splits[0]),
+        skip_corrupt=options.skip_corrupt,
+    )
+    found = survey(tuple(splits), scan, sample, progress)
+
+    advice = Advice(
+        found, [*warnings, *description.warnings], features=dict(options.features), flags=early
+    )
+    advice.verb = "reshard" if splits[0].format.kind == "tar" else "convert"
+    main = _splits(advice, splits, is_tfds)
+    if len(folders) > 1 and any(map(has_description, sorted(folders)[:4])):
+        advice.remarks.append(
+            "These are several TFDS folders. Inspect one, and --tfds will follow its description."
+        )
+    _roles(advice, main, description)
+    _raw_bytes(advice)
+    advice.flags += [("--skip-corrupt", None)] * bool(found.lost)
+    return advice
+
+
+def _json_fields(split: Split) -> tuple[str, ...]:
+    """Name the plain fields of a tar's first JSON members, so that they are surveyed too."""
+    names: dict[str, bool] = {}
+    with suppress(TarfoldError, ScatteredError, ValueError, AttributeError, RecursionError):
+        samples = split.format.read(split, Reading(lost=[])) if split.format.kind == "tar" else ()
+        for sample in islice(samples, _JSON_SAMPLES):
+            if value := sample.record.get(("json", False)):
+                for key, one in json.loads(value.items[0]).items():
+                    names[key] = (
+                        names.get(key, True) and isinstance(one, int | str) and "." not in key
+                    )
+    return tuple(
+        f"json.{key}" for key, is_plain in names.items() if is_plain and is_named_like_a_role(key)
+    )
+
+
+def _splits(advice: Advice, splits: list[Split], is_tfds: bool) -> list[Split]:
+    """Keep the given splits apart, and return the splits that are dealt into folds."""
+    names = [tfds_split(split.path) for split in splits]
+    if is_tfds:
+        advice.flags.append(("--tfds", None))
+        advice.remarks.append(
+            "TFDS describes these records: --tfds takes its shapes, classes and splits."
+        )
+        if "train" in names or len(set(names)) == 1:
+            return [
+                one for one, name in zip(splits, names, strict=True) if name == "train"
+            ] or splits
+    holdouts, main = given_splits(splits)
+    advice.flags += (
+        ("--holdout", f"{name}={one}") for name, own in holdouts.items() for one in own
+    )
+    if holdouts:
+        advice.remarks.append(
+            f"By their names, some files are given splits: {some(list(holdouts))}."
+        )
+    return main
+
+
+def _roles(advice: Advice, main: list[Split], description: Description) -> None:
+    schema, own_id = advice.survey.schema, main[0].format.id_feature
+    features, stats = [one for one in schema.features if one.name != own_id], dict(schema.stats)
+    if main[0].files:
+        features = [feature for feature in features if feature.name != FOLDER]
+    id = own_id or suggest_id(features, stats)
+    advice.id, table = None if own_id else id, None
+    if id and (table := find_table(tables_beside(main), id, stats[id])):
+        advice.flags.append(("--table", table.path))
+        advice.flags += [("--table-id", table.id_column)] if table.id_column else []
+        advice.remarks.append(f"{table.path} has rows for these ids.")
+        features = [one for one in features if one.name not in table.schema.stats]
+        features, stats = [*features, *table.schema.features], stats | table.schema.stats
+
+    named = [one.name for one in features if one.name in description.names and one.steps is None]
+    label = description.label or (named[0] if len(named) == 1 else suggest_label(features, stats))
+    if not label and table and len(table.schema.features) == 1:
+        label = next(iter(possible_labels(table.schema.features, stats)), None)
+    advice.label = label or _folder_label(advice, main)
+    if advice.label:
+        advice.remarks.append(f"The label seems to be {advice.label!r}.")
+        _label_details(advice, stats[advice.label], advice.label in description.names)
+    elif names := sorted(possible_labels(features, stats), key=lambda name: len(stats[name].tally)):
+        choices = some([f"{name!r} ({len(stats[name].tally)} classes)" for name in names], 5)
+        advice.remarks.append(f"For stratified folds add --label. It could be {choices}.")
+    if advice.id:
+        advice.remarks.append(f"The id seems to be {advice.id!r}.")
+
+    group = suggest_group([one for one in features if one.name not in (label, id)], stats)
+    if group and set(PERSON_WORDS).intersection(name_words(group)):
+        advice.group = group
+        advice.remarks.append(f"Records with the same {group!r} should stay in one fold.")
+    elif group:
+        flag = command_flag("--group", group)
+        advice.remarks.append(f"If records with the same {group!r} are alike, add {flag}.")
+
+
+def _folder_label(advice: Advice, main: list[Split]) -> str | None:
+    def folders(splits: Iterable[Split]) -> list[str]:
+        paths = (absolute(file.entry.path) for split in splits for file in split.files)
+        return [os.path.basename(os.path.dirname(path)) for path in paths]
+
+    classes = set(own := folders(main))
+    if not 1 < len(classes) <= len(own) / 2:
+        return None
+    # A test set's files often lie in no class's folder.
+    if (
+        len(
+            flat := {
+                name for name in set(folders(advice.survey.files)) - classes if split_word(name)
+            }
+        )
+        == 1
+    ):
+        advice.flags.append(("--unlabelled", flat.pop()))
+    return FOLDER
+
+
+def _label_details(advice: Advice, stats: FeatureStats, has_names: bool) -> None:
+    if stats.name in OBJECT_LABELS:
+        advice.flags.append(("--label-kind", "multi"))
+    if has_names or not (
+        -1 in stats.tally and 0 in stats.tally and stats.range and stats.range[0] == -1
+    ):
+        return
+    ranges = [own[stats.name] for own in advice.survey.ranges if stats.name in own]
+    if all(least > -1 or most == -1 for least, most in ranges):
+        advice.flags.append(("--unlabelled", "-1"))
+        advice.remarks.append("Whole files have the label -1, so it means none.")
+    else:
+        advice.remarks.append("If the label -1 means none, add --unlabelled -1.")
+
+
+def _raw_bytes(advice: Advice) -> None:
+    schema = advice.survey.schema
+    for feature in schema.features:
+        if schema.stats[feature.name].looks_like_sounds:
+            advice.features[feature.source_name] = Spec("audio")
+    for name, guess in advice.survey.guesses.items():
+        remark = f"{name!r} is raw bytes, perhaps {guess.spec} ({guess.reason})."
+        if guess.is_sure:
+            advice.features[name] = guess.spec
+        advice.remarks.append(
+            f"{remark} {'Check this guess.' if guess.is_sure else 'If so, say it with --feature.'}"
+        )

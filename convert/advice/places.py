@@ -1,0 +1,108 @@
+"""What the names of files and folders suggest: given splits, masks, and a table beside the data."""
+
+import fnmatch
+import glob
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from tarfold.convert.schema.names import is_named_like_a_mask
+from tarfold.convert.sources.listing import below_their_folder
+from tarfold.convert.sources.pairing import find_pairs
+from tarfold.convert.sources.protocol import Split
+from tarfold.convert.sources.split_names import split_word
+from tarfold.shards.errors import StorageError
+from tarfold.shards.storage.places import is_remote, open_store
+
+_TABLE = re.compile(
+    r"(train\w*|\w*labels?|metadata|annotations?)\.[ct]sv(\.gz|\.zip)?", re.IGNORECASE
+)
+_USUAL_TABLES = ("train.csv", "train_labels.csv", "labels.csv", "metadata.csv")
+_MOST_FOLDERS = 8
+
+
+def given_splits(splits: Sequence[Split]) -> tuple[dict[str, list[str]], list[Split]]:
+    """Find the files that are named like validation or test data, if others are not.
+
+    Returns by each such name the patterns of its files, and then the other splits.
+    """
+    words = [split_word(split.name) for split in splits]
+    main = [split for split, word in zip(splits, words, strict=True) if word in (None, "train")]
+    found: dict[str, list[str]] = {}
+    for word in dict.fromkeys(filter(None, words)) if main else ():
+        own = [split for split, its in zip(splits, words, strict=True) if its == word]
+        if word != "train" and own[0].files:
+            found[word] = list(dict.fromkeys(_as_given(f"{one.path}/{one.name}") for one in own))
+        elif word != "train":
+            found[word] = _patterns([one.path for one in own], {one.path for one in splits}, word)
+    return found, main or list(splits)
+
+
+def _patterns(files: list[str], among: set[str], word: str) -> list[str]:
+    """Name just these files: by their folder, by a glob, or one by one."""
+    if len(files) > 1 and not any(path.startswith("http") for path in files):
+        start = os.path.commonprefix(files)  # noqa: RUF071
+        folder, start = os.path.dirname(start), start.rstrip("0123456789-_")
+        if split_word(os.path.basename(folder)) == word and {
+            *fnmatch.filter(among, f"{glob.escape(folder)}/*")
+        } == {*files}:
+            return [folder]
+        is_flat = all(os.path.dirname(path) == folder for path in files)
+        for pattern in (f"{start}*", os.path.join(folder, f"*{word}*")):
+            if (
+                is_flat
+                and not glob.has_magic(start)
+                and {*fnmatch.filter(among, pattern)} == {*files}
+            ):
+                return [pattern]
+    return files
+
+
+def _as_given(path: str) -> str:
+    """Spell a full path from the working folder, if it lies below that."""
+    is_below = not is_remote(path) and path.startswith(os.path.join(os.getcwd(), ""))
+    return os.path.relpath(path) if is_below else path
+
+
+def mask_folders(splits: Sequence[Split]) -> list[str]:
+    """Find the folders that are named like masks, and whose files pair with the other images."""
+    files = [file.entry.path for split in splits for file in split.files if file.feature == "image"]
+    if not files:
+        return []
+    root, names = below_their_folder(files)
+    masks, others = defaultdict[str, list[str]](list), list[str]()
+    for name in names:
+        parts = name.split("/")
+        depth = next((at for at, one in enumerate(parts[:-1], 1) if is_named_like_a_mask(one)), 0)
+        (masks["/".join(parts[:depth])] if depth else others).append(name)
+    theirs = [name for own in masks.values() for name in own]
+    if not (theirs and others):
+        return []
+    pairs = find_pairs([os.path.splitext(os.path.basename(name))[0] for name in others], theirs)
+    are_paired = 2 * len(set(pairs) - {None}) > len(theirs)
+    return [_as_given(f"{root}/{folder}") for folder in masks] if are_paired else []
+
+
+def tables_beside(splits: Sequence[Split]) -> Iterator[str]:
+    """Yield the files that are named like a table of labels, in and just above the sources."""
+    firsts = [split.files[0].entry.path if split.files else split.path for split in splits]
+    if firsts[0].startswith("http"):
+        return
+    root, _ = below_their_folder(firsts, [split.path for split in splits if split.files])
+    folders = dict.fromkeys(
+        [root, *map(os.path.dirname, firsts[:_MOST_FOLDERS]), os.path.dirname(root)]
+    )
+    for folder in filter(None, folders):
+        if is_remote(folder):
+            for name in _USUAL_TABLES:
+                with suppress(StorageError):
+                    open_store(folder).entry(name)
+                    yield f"{folder}/{name}"
+        elif os.path.isdir(folder) and os.access(folder, os.R_OK):
+            names = sorted(
+                filter(_TABLE.fullmatch, os.listdir(folder)),
+                key=lambda name: (name != "train.csv", name),
+            )
+            yield from (_as_given(os.path.abspath(f"{folder}/{name}")) for name in names)

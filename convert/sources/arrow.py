@@ -1,0 +1,123 @@
+"""Parquet and Arrow files as a source, in which each row is a sample."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tarfold.convert.records.arrow import RowReader
+from tarfold.convert.records.record import Parsed, dump
+from tarfold.convert.sources.protocol import Description, Format, Reading, Split
+from tarfold.shards.errors import DataError
+from tarfold.shards.format.manifest import Loss
+from tarfold.shards.records.record import NO_OFFSET, BadValueError, Place
+from tarfold.shards.records.specs import Spec
+from tarfold.shards.storage.places import is_remote, open_store
+
+_BATCH_BYTES, _BATCH_ROWS, _BUFFER = 2**22, 1024, 2**20
+_STREAM = b"\xff\xff\xff\xff"
+
+
+def described(features: Any, name: str = "") -> Description:
+    """Read the class names and kinds of media in Hugging Face's features, as JSON has them."""
+    found, kind = Description(), features.get("_type") if isinstance(features, dict) else None
+    if kind == "ClassLabel":
+        found.names[name] = tuple(map(str, features.get("names", ())))
+    elif kind == "Audio":
+        found.specs[name] = Spec("audio", is_hint=True)
+    elif isinstance(features, list) or isinstance(kind, str):
+        for inner in features if isinstance(features, list) else [features.get("feature")]:
+            found.add(described(inner, name), name)
+    elif isinstance(features, dict):
+        for key, inner in features.items():
+            found.add(described(inner, f"{name}/{key}" if name else key), name)
+    return found
+
+
+class Tables(Format):
+    """Reads Parquet files, and both of Arrow's own formats, a few megabytes at a time."""
+
+    name, command = "Parquet or Arrow", ""
+
+    def recognise(self, file: BinaryIO, path: str) -> str | None:
+        head = file.read(8)
+        is_stream = head.startswith(_STREAM) and path.lower().endswith(
+            (".arrow", ".arrows", ".ipc")
+        )
+        return "none" if is_stream or head.startswith((b"PAR1", b"ARROW1")) else None
+
+    def describe(self, split: Split) -> Description:
+        # The scan will say what is wrong with a damaged file.
+        with split.open() as file, suppress(KeyError, TypeError, ValueError, OSError):
+            metadata = _open(file)[0].metadata or {}
+            return described(json.loads(metadata[b"huggingface"])["info"]["features"])
+        return Description()
+
+    def read(self, split: Split, reading: Reading) -> Iterator[Parsed]:
+        reader = RowReader(partial(_beside, split.path), reading.skips, reading.roles)
+        with split.open() as file:
+            number = 0
+            try:
+                for batch in _open(file)[1]:
+                    reading.done = max(reading.done, file.tell()) if number else 0
+                    for record in reader.records(batch):
+                        yield Parsed(
+                            Place(split.path, number, NO_OFFSET), record, dump(record), split.origin
+                        )
+                        number += 1
+            except BadValueError as error:
+                raise DataError(f"{split.path}: {error}", fix=error.fix) from None
+            except (pa.ArrowException, OSError) as error:
+                if reading.lost is None:
+                    raise DataError(
+                        f"{split.path} is damaged in or after row {number}: {error}",
+                        fix="copy the file again, or pass --skip-corrupt to lose the rest of it",
+                    ) from None
+                reading.lost.append(Loss(split.path, number, 0, None, None, str(error)))
+
+
+def _open(file: BinaryIO) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    head, _ = file.read(6), file.seek(0)
+    if head.startswith(b"PAR1"):
+        table = pq.ParquetFile(
+            file, buffer_size=_BUFFER, pre_buffer=False, page_checksum_verification=True
+        )
+        return table.schema_arrow, _row_groups(table)
+    if head == b"ARROW1":
+        reader = pa.ipc.open_file(file)
+        return reader.schema, _checked(map(reader.get_batch, range(reader.num_record_batches)))
+    stream = pa.ipc.open_stream(file)
+    return stream.schema, _checked(stream)
+
+
+def _row_groups(table: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
+    for number in range(table.num_row_groups):
+        group = table.metadata.row_group(number)
+        rows = _fitting(group.num_rows, group.total_byte_size)
+        yield from table.iter_batches(rows, [number], use_threads=False)
+
+
+def _checked(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        batch.validate(full=True)
+        rows = _fitting(len(batch), batch.nbytes)
+        yield from (batch.slice(start, rows) for start in range(0, len(batch), rows))
+
+
+def _fitting(rows: int, size: int) -> int:
+    return min(max(rows * _BATCH_BYTES // max(size, 1), 1), _BATCH_ROWS)
+
+
+def _beside(table: str, path: str) -> bytes:
+    """Read a file that a row names. Someone's table may name none outside its own folder."""
+    if os.path.isabs(path) or is_remote(path) or ".." in path.split("/"):
+        raise BadValueError(
+            f"a row has no bytes, and names {path!r}, which is not below the table's folder",
+            "load it with `datasets`, and give that dataset to tarfold.beam_jobs.convert",
+        )
+    return open_store(f"{os.path.dirname(table) or '.'}/{path}").read("")

@@ -1,0 +1,180 @@
+"""A folder of images, sounds, arrays or texts as a source, in which each file is a sample."""
+
+import io
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from tarfold.convert.records.record import MAX_RECORD, Parsed, dump
+from tarfold.convert.sources.listing import absolute, spelt
+from tarfold.convert.sources.protocol import (
+    Description,
+    Format,
+    Reading,
+    SampleFile,
+    Split,
+    changed,
+)
+from tarfold.convert.sources.split_names import split_folders
+from tarfold.shards.arrays import cut_runs
+from tarfold.shards.errors import DataError, StorageError
+from tarfold.shards.format.manifest import Loss
+from tarfold.shards.format.media import AUDIO_FORMATS, IMAGE_FORMATS, lossy_format, media_format
+from tarfold.shards.format.members import npy_numbers
+from tarfold.shards.records.record import WHOLE_FILE, Place, Record, Value
+from tarfold.shards.records.specs import Spec
+from tarfold.shards.storage.places import is_remote, open_store
+from tarfold.shards.storage.remote.bucket import RemoteStore
+from tarfold.shards.storage.store import Entry, UnreachableError
+from tarfold.shards.storage.waiting import request_pool
+from tarfold.shards.tables.unpack import decoded
+
+ID, FOLDER = "id", "folder"
+_SUFFIXES = {
+    "image": "jpg jpeg jpe jfif png webp gif bmp tif tiff",
+    "audio": "wav flac ogg oga opus mp3",
+    "array": "npy",
+    "text": "txt",
+}
+_KINDS = {f".{suffix}": kind for kind, listed in _SUFFIXES.items() for suffix in listed.split()}
+_LITTER = re.compile(
+    r"\..*|(readme|licen[cs]e|notice|copying|changelog|classes|requirements)\b.*\.txt", re.I
+)
+#: The most of one split. A run of the scan holds less.
+_SPLIT_FILES, _SPLIT_BYTES = 1024, 2**25
+
+
+def file_kind(path: str) -> str | None:
+    """Name the feature that a file would become, by its name alone."""
+    name = os.path.basename(path.partition("?")[0] if path.startswith("http") else path)
+    return None if _LITTER.fullmatch(name) else _KINDS.get(os.path.splitext(name)[1].lower())
+
+
+def main_kind(entries: Iterable[Entry]) -> str | None:
+    """Choose the kind that the samples are. Texts beside as many other files describe those."""
+    counts = Counter(filter(None, (file_kind(entry.path) for entry in entries)))
+    weights = {kind: counts[kind] / (3 if kind == "text" else 1) for kind in _SUFFIXES}
+    return max(weights, key=weights.__getitem__) if counts else None
+
+
+def file_ids(names: Sequence[str]) -> list[str]:
+    """Name files, given their paths below their folder, as briefly as tells them apart."""
+    paths = [os.path.splitext(name)[0] for name in names]
+    if len(set(stems := list(map(os.path.basename, paths)))) == len(names):
+        return stems
+    counts = Counter(paths)
+    return [path if counts[path] == 1 else name for path, name in zip(paths, names, strict=True)]
+
+
+class Files(Format):
+    """Reads files as they are. Many of them make one split."""
+
+    name, command, id_feature = "image, sound, array or text", "", ID
+
+    def splits(self, root: str, entries: Sequence[Entry], names: Sequence[str]) -> Iterator[Split]:
+        """Yield the splits of files that have these `names` below `root`."""
+        groups: dict[str, list[SampleFile]] = defaultdict(list)
+        # Folders named like a test set are sources of their own, so that a warning can name them.
+        for entry, folder, id in zip(entries, split_folders(names), file_ids(names), strict=True):
+            group = folder or os.path.basename(root)
+            groups[group].append(SampleFile(entry, id, file_kind(entry.path) or ""))
+        for name, files in groups.items():
+            sizes = np.array([file.entry.size for file in files])
+            for run in cut_runs(sizes, _SPLIT_FILES, _SPLIT_BYTES):
+                own, size = tuple(files[run]), max(int(sizes[run].sum()), 1)
+                yield Split(root, name, size, "none", self, files=own, first=run.start)
+
+    def describe(self, split: Split) -> Description:
+        kinds = [(file.feature, file.feature) for file in split.files[:1]]
+        kinds += (
+            (name, file_kind(one.path) or "") for file in split.files for name, one in file.others
+        )
+        said = {name: kind for name, kind in kinds if kind in ("audio", "text")}
+        said |= {ID: "text", FOLDER: "text"}
+        return Description({name: Spec(kind, is_hint=True) for name, kind in said.items()})
+
+    def read(self, split: Split, reading: Reading) -> Iterator[Parsed]:
+        threads = RemoteStore.concurrency if is_remote(split.path) else 0
+        with request_pool(threads or 1) as pool:
+            reads = (pool.map if threads else map)(_contents, split.files)
+            for number, (file, contents) in enumerate(
+                zip(split.files, reads, strict=True), split.first
+            ):
+                reading.done += file.entry.size
+                if record := _record(file, contents, number, reading):
+                    yield Parsed(
+                        Place(file.entry.path, number, WHOLE_FILE),
+                        record,
+                        dump(record),
+                        split.origin,
+                    )
+
+
+def _contents(file: SampleFile) -> list[bytes | StorageError]:
+    def read(entry: Entry) -> bytes | StorageError:
+        if entry.size > MAX_RECORD:
+            raise DataError(
+                f"{entry.path} is past the limit of {MAX_RECORD:,} bytes", fix="leave it out"
+            )
+        try:
+            data = open_store(entry.path).read("") if entry.size else b""
+        except UnreachableError:
+            raise
+        except StorageError as error:
+            return error
+        if len(data) != entry.size:
+            raise changed(entry.path)
+        return data
+
+    return [read(file.entry), *(read(entry) for _, entry in file.others)]
+
+
+def _record(
+    file: SampleFile, contents: list[bytes | StorageError], number: int, reading: Reading
+) -> Record | None:
+    """Make a file's record, or note its loss."""
+    folder = os.path.basename(os.path.dirname(absolute(file.entry.path)))
+    record: Record = {(ID, False): Value("bytes", [file.id.encode()])}
+    record[FOLDER, False] = Value("bytes", [spelt(folder).encode()])
+    for (name, entry), data in zip(
+        [(file.feature, file.entry), *file.others], contents, strict=True
+    ):
+        try:
+            if isinstance(data, StorageError):
+                raise ValueError(str(data).splitlines()[0].rpartition(": ")[2])
+            record[name, False] = _value(entry.path, data, reading.warnings)
+        except ValueError as error:
+            if reading.lost is None:
+                fix = "mend or remove it, or convert with --skip-corrupt to go on without it"
+                raise DataError(f"cannot read {entry.path}: {error}", fix=fix) from None
+            reading.lost.append(
+                Loss(
+                    entry.path,
+                    number,
+                    0,
+                    entry.size,
+                    1,
+                    f"{spelt(entry.path.rpartition('/')[2])}: {error}",
+                )
+            )
+            return None
+    return record
+
+
+def _value(path: str, data: bytes, warnings: list[str]) -> Value:
+    if (kind := file_kind(path)) == "text":
+        text = io.StringIO(decoded(path, data, None, warnings), newline=None).read()
+        return Value("bytes", [text.encode()])
+    if kind == "array":
+        if (array := npy_numbers(data)) is None:
+            raise ValueError("it is no whole array of numbers")
+        return Value("array", [array])
+    found = media_format(data) or (lossy_format(data) if kind == "audio" else None)
+    if found not in (IMAGE_FORMATS if kind == "image" else AUDIO_FORMATS):
+        raise ValueError(
+            f"it is no {kind} file, and begins with {data[:16]!r}" if data else "it is empty"
+        )
+    return Value("bytes", [data])

@@ -1,0 +1,137 @@
+"""Hugging Face datasets and other iterables of dicts, as a source.
+
+They exist in this process alone and may give their samples only once. So they are first written to
+the work folder, as records that any worker can then read.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import chain, islice, repeat
+from typing import Any
+
+import xxhash
+
+from tarfold.convert.records.arrow import RowReader
+from tarfold.convert.records.python import sample_record
+from tarfold.convert.records.record import Parsed, Run, dump, load
+from tarfold.convert.sources.arrow import described
+from tarfold.convert.sources.listing import as_paths
+from tarfold.convert.sources.protocol import Description, Frames, Reading, Split
+from tarfold.convert.sources.tfrecord.framing import frame
+from tarfold.convert.sources.tfrecord.reader import TFRecords
+from tarfold.shards.arguments import wrong
+from tarfold.shards.arrays import in_runs
+from tarfold.shards.errors import DataError, UsageError, some
+from tarfold.shards.records.columns import Columns, columns_of
+from tarfold.shards.records.record import NO_OFFSET, BadValueError, Place, Record
+from tarfold.shards.records.strings import Strings
+from tarfold.shards.storage.places import Folder, open_store
+
+_FILE_BYTES, _BATCH_ROWS = 2**26, 64
+
+
+@dataclass(frozen=True)
+class SampleStreams:
+    """Iterables of dicts: the main one, and any holdouts."""
+
+    main: Any
+    holdouts: Mapping[str, Any] = field(default_factory=dict)
+
+
+def as_source(src: Any) -> list[str] | SampleStreams:
+    """Tell places from samples."""
+    if isinstance(src, Mapping) and src and all(map(_is_hugging_face, src.values())):
+        if "train" not in src:
+            raise UsageError(
+                f"there is no split 'train' among {some(list(src))}", fix="give one of them"
+            )
+        return SampleStreams(
+            src["train"], {str(name): one for name, one in src.items() if name != "train"}
+        )
+    if _is_hugging_face(src):
+        return SampleStreams(src)
+    if hasattr(src, "to_dict") and hasattr(src, "columns"):  # whose iteration gives only names
+        raise wrong(
+            "a source", "files, or an iterable of dicts", type(src), "frame.to_dict('records')"
+        )
+    is_sequence = hasattr(src, "__len__") and hasattr(src, "__getitem__")
+    if (
+        isinstance(src, str | bytes | Mapping)
+        or not getattr(src, "ndim", 1)
+        or not (is_sequence or isinstance(src, Iterable))
+    ):
+        return as_paths(src)
+    items = iter(src) if isinstance(src, Iterable) else map(src.__getitem__, range(len(src)))
+    first = list(islice(items, 1))
+    if first and isinstance(first[0], Mapping):
+        return SampleStreams(chain(first, items))
+    return as_paths([*first, *(items if first and isinstance(first[0], str | os.PathLike) else ())])
+
+
+def _is_hugging_face(source: Any) -> bool:
+    return hasattr(source, "with_format") and hasattr(source, "features")
+
+
+def describe_samples(source: Any) -> Description:
+    """Say what a dataset tells of its features."""
+    return (
+        described(source.features.to_dict())
+        if _is_hugging_face(source) and source.features
+        else Description()
+    )
+
+
+class Spooled(TFRecords):
+    """Reads what `spool` has written: what `dump` makes, in the frames of TFRecords."""
+
+    name, command, kind, mixes_numbers = "sample", "samples", None, True
+
+    def spool(self, source: Any, name: str, work: Folder, reading: Reading) -> Iterator[Split]:
+        """Write a source's samples to the work folder, and yield their splits."""
+        first = 0
+        for run in in_runs(
+            map(frame, map(dump, _records(source, name, reading))), bytes, 2**20, _FILE_BYTES
+        ):
+            data = b"".join(run)
+            work.write(file := f"{xxhash.xxh3_128_hexdigest(data)}-{first}.samples", data)
+            yield Split(work.url(file), name, len(data), "none", self, first=first)
+            first += len(run)
+        if not first:
+            raise DataError(f"no records in {name}")
+
+    def parse(self, split: Split, runs: Iterable[Frames], reading: Reading) -> Iterator[Run]:
+        for frames in runs:
+            data, first = frames.records.tolist(), split.first + frames.first
+            places = (Place(split.name, first + at, NO_OFFSET) for at in range(len(data)))
+            run = Run.of(list(map(Parsed, places, map(load, data), data, repeat(split.origin))))
+            run.rows["offset"] = frames.offsets  # by which the writer finds them
+            yield run
+
+    def parse_again(self, records: Strings) -> Columns:
+        return columns_of(list(map(load, records.tolist())))
+
+
+def _records(source: Any, name: str, reading: Reading) -> Iterator[Record]:
+    number = 0
+    try:
+        if (
+            _is_hugging_face(source)
+            and source.features
+            and getattr(source, "format", {}).get("type") != "custom"
+        ):
+            # As Arrow, media keep their bytes.
+            reader = RowReader(lambda path: open_store(path).read(""), reading.skips, reading.roles)
+            batches = (
+                one
+                for table in source.with_format("arrow").iter(_BATCH_ROWS)
+                for one in table.to_batches()
+            )
+            records: Iterable[Record] = chain.from_iterable(map(reader.records, batches))
+        else:
+            records = (sample_record(sample, reading.skips) for sample in source)
+        for record in records:
+            yield record
+            number += 1
+    except BadValueError as error:
+        raise error.at(Place(name, number, NO_OFFSET)) from None

@@ -1,0 +1,223 @@
+"""`--tfds`, against folders that tensorflow-datasets itself writes and reads."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tarfold.beam_jobs import convert, reshard
+from tarfold.loader import Dataset, Loader
+from tarfold.shards import DataError, UsageError
+
+from support import (
+    assert_same,
+    assert_same_data,
+    by_feature,
+    indexed,
+    pasted,
+    pixels,
+    tree,
+    warnings_of,
+)
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
+NAMES = ["owl", "fox", "élan"]
+
+
+def example(n):
+    rng, count = np.random.default_rng(n), n % 3
+    return {
+        "n": n,
+        "species": -1 if n >= 20 else n % 3,
+        "image": pixels(6, 8, seed=n),
+        "depth": rng.random((4, 4 + n % 2, 1), np.float32),
+        "text": f"é {n}",
+        "flag": n % 2 == 0,
+        "hash": np.uint64(2**64 - 1 - n),
+        "maybe": None if n % 2 else n,
+        "pose": rng.random((5, 3), np.float32),
+        "small": rng.integers(255, size=(2, 2), dtype=np.uint8),
+        "raw": rng.random((count + 1, 2)),
+        "packed": rng.random((6, 4)).astype(np.float16),
+        "free": rng.integers(9, size=(count + 1, 2 + n % 2), dtype=np.int16),
+        "objects": {
+            "kind": list(range(count)),
+            "box": [[0.0, 0.25, 0.5, 1.0]] * count,
+            "crowd": [True] * count,
+            "patch": [rng.random(3, np.float32) for _ in range(count)],
+        },
+        "rows": [list(range(step)) for step in range(count + 1)],
+        "words": [["a"] * step for step in range(count + 1)],
+        "points": [[np.full(2, n, np.float32)] * step for step in range(count + 1)],
+        "cube": [[[n]]],
+    }
+
+
+@pytest.fixture(scope="module")
+def builder(tmp_path_factory):
+    import tensorflow_datasets as tfds
+
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    kinds = tfds.features
+
+    def tensor(shape, dtype, **options):
+        return kinds.Tensor(shape=shape, dtype=dtype, **options)
+
+    objects = {
+        "kind": kinds.ClassLabel(names=["cup", "pan"]),
+        "box": kinds.BBoxFeature(),
+        "crowd": np.bool_,
+        "patch": tensor((3,), np.float32, encoding="zlib"),
+    }
+    features = {
+        "n": np.int32,
+        "species": kinds.ClassLabel(names=NAMES),
+        "image": kinds.Image(shape=(6, 8, 3)),
+        "depth": kinds.Image(shape=(None, None, 1), dtype=np.float32),
+        "text": kinds.Text(),
+        "flag": np.bool_,
+        "hash": np.uint64,
+        "maybe": kinds.Scalar(np.int64, optional=True),
+        "pose": tensor((5, 3), np.float32),
+        "small": tensor((2, 2), np.uint8),
+        "raw": tensor((None, 2), np.float64, encoding="bytes"),
+        "packed": tensor((6, 4), np.float16, encoding="zlib"),
+        "free": tensor((None, None), np.int16, encoding="zlib"),
+        "objects": kinds.Sequence(objects),
+        "rows": kinds.Sequence(kinds.Sequence(np.int64)),
+        "words": kinds.Sequence(kinds.Sequence(kinds.Text())),
+        "points": kinds.Sequence(kinds.Sequence(tensor((2,), np.float32))),
+        "cube": kinds.Sequence(kinds.Sequence(kinds.Sequence(np.int64))),
+    }
+
+    class Toy(tfds.core.GeneratorBasedBuilder):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            return self.dataset_info_from_configs(
+                features=kinds.FeaturesDict(features), supervised_keys=("image", "species")
+            )
+
+        def _split_generators(self, manager):
+            ranges = {"train": range(15), "validation": range(15, 20), "test": range(20, 24)}
+            return {name: self._generate_examples(own) for name, own in ranges.items()}
+
+        def _generate_examples(self, numbers):
+            for n in numbers:
+                values = example(n)
+                values["objects"]["box"] = [kinds.BBox(*one) for one in values["objects"]["box"]]
+                yield n, values
+
+    toy = Toy(data_dir=tmp_path_factory.mktemp("tfds"))
+    toy.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+    return toy
+
+
+@pytest.fixture(scope="module")
+def ds(builder, tmp_path_factory):
+    ds, flags = pasted(builder.data_dir, tmp_path_factory.mktemp("out"))
+    assert flags == "--label species --tfds"
+    return ds
+
+
+def listed(value):
+    if hasattr(value, "to_list"):
+        value = value.to_list()
+    value = value.numpy() if hasattr(value, "numpy") else value
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list):
+        return list(map(listed, value))
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def test_every_value_is_the_one_that_tfds_reads(builder, ds):
+    samples = by_feature(ds, "n")
+    for theirs in builder.as_dataset(split="all"):
+        ours = samples.pop(n := int(theirs["n"]))
+        theirs |= {f"objects/{name}": value for name, value in theirs.pop("objects").items()}
+        assert ours.get("maybe") == (None if n % 2 else int(theirs["maybe"]))
+        for name in theirs.keys() - {"maybe", "cube"}:
+            assert listed(ours[name]) == listed(theirs[name]), name
+        for name in ("depth", "flag", "hash", "small", "raw", "packed", "free", "objects/crowd"):
+            assert (ours[name].dtype, ours[name].shape) == (
+                theirs[name].dtype,
+                theirs[name].shape,
+            ), name
+    assert not samples
+    batch = next(iter(Loader(ds, 24)))
+    assert (batch["objects/box"].shape, batch["points"].shape) == ((24, 2, 4), (24, 3, 2, 2))
+
+
+def test_classes_and_splits_are_those_of_the_description(ds):
+    assert (ds.classes, ds.holdouts) == (NAMES, ["test", "validation"])
+    assert ds.features["objects/kind"].names == ("cup", "pan")
+    assert sorted(sample["n"] for view in ds.split(0) for sample in view) == list(range(15))
+    assert {one["n"]: one["__label__"] for one in ds.holdout("validation")} == {
+        n: n % 3 for n in range(15, 20)
+    }
+    assert {sample["__label__"] for sample in ds.holdout("test")} == {-1}
+
+
+def test_in_place_resharded_mapped_and_remote_it_is_the_same(builder, ds, cloud, tmp_path):
+    assert_same_data(indexed(builder.data_dir, tmp_path / "index", True, tfds=True), ds)
+    reshard(tmp_path / "index", tmp_path / "again")
+    assert_same_data(Dataset(tmp_path / "again"), ds)
+    url, seen = cloud.upload("toy", tree(Path(builder.data_dir))), []
+    said = warnings_of(
+        convert, url, tmp_path / "mapped", tfds=True, map=lambda one: seen.append(one) or one
+    )
+    assert "'cube' stays as the records have it" in said
+    assert (seen[0]["packed"].shape, Dataset(tmp_path / "mapped").classes) == ((6, 4), NAMES)
+
+
+def test_the_older_forms_of_features_json_say_the_same(builder, ds, tmp_path):
+    folder = shutil.copytree(builder.data_dir, tmp_path / "in")
+    (folder / "features.json").write_text(json.dumps(builder.info.features.to_json()))
+    convert(folder, tmp_path / "middle", tfds=True)
+    assert_same_data(Dataset(tmp_path / "middle"), ds)
+
+    def oldest(kind, **content):
+        return {"type": f"tensorflow_datasets.core.features.{kind}", "content": content}
+
+    box = oldest("bounding_boxes.BBoxFeature")
+    features = oldest(
+        "features_dict.FeaturesDict",
+        species=oldest("class_label_feature.ClassLabel", num_classes=3),
+        raw=oldest("tensor_feature.Tensor", shape=[None, 2], dtype="float64", encoding="bytes"),
+        objects=oldest(
+            "sequence_feature.Sequence",
+            length=None,
+            feature=oldest("features_dict.FeaturesDict", box=box),
+        ),
+        text=oldest("mine.Unheard"),
+    )
+    (folder / "features.json").write_text(json.dumps(features))
+    assert type(builder.info.features).from_json(
+        {**features, "content": {"raw": features["content"]["raw"]}}
+    )
+    said = warnings_of(convert, folder, tmp_path / "oldest", tfds=True)
+    assert "'text' stays as the records have it: tarfold does not know the feature Unheard" in said
+    ours, theirs = (by_feature(one, "n")[5] for one in (Dataset(tmp_path / "oldest"), ds))
+    assert_same(
+        *([one[name] for name in ("raw", "objects/box", "__label__")] for one in (ours, theirs))
+    )
+
+
+def test_a_description_that_does_not_fit_is_refused(builder, tmp_path):
+    folder = shutil.copytree(builder.data_dir, tmp_path / "in")
+    text = (folder / "features.json").read_text()
+    for wrong, message in (
+        (
+            text.replace('"bytes"', '"zlib"'),
+            r"record \d+ .* 'raw' is not what its description says",
+        ),
+        (text[:-9], "features.json is no JSON"),
+    ):
+        (folder / "features.json").write_text(wrong)
+        with pytest.raises(DataError, match=message):
+            convert(folder, tmp_path / "out", tfds=True)
+    with pytest.raises(UsageError, match="one version"):
+        convert([folder, builder.data_dir], tmp_path / "out", tfds=True)
+    assert not (tmp_path / "out").exists()
