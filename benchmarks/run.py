@@ -4,7 +4,7 @@ import argparse
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import converting, in_place, loading, scale, training
+from benchmarks import converting, in_place, loading, scale, sources, training
 from benchmarks.workloads import WORKLOADS
 from tarfold import core
 from tarfold.shards.machine import available_cpus
@@ -18,7 +18,7 @@ _PACKAGES = (
     "simplejpeg",
     "apache-beam",
 )
-_PARTS = ("converting", "loading", "training", "in-place", "scale")
+_PARTS = ("converting", "loading", "training", "in-place", "scale", "sources")
 
 
 def main() -> None:
@@ -50,6 +50,8 @@ def main() -> None:
         in_place.report(args.workloads, root, args.rounds, args.seconds)
     if "scale" in args.parts and "tokens" in args.workloads:
         scale.report(root, args.rounds, args.scale)
+    if "sources" in args.parts:
+        sources.report(root, args.rounds, args.seconds, args.scale)
 
 
 if __name__ == "__main__":

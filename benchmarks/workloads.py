@@ -32,11 +32,15 @@ _PHOTOGRAPHS = (
 Records = Callable[[np.random.Generator, int], Iterator[dict[str, Any]]]
 
 
-def _photos(rng: np.random.Generator, count: int) -> Iterator[dict[str, Any]]:
+def photographs() -> list[Image.Image]:
     import skimage
 
     folder = Path(skimage.__file__).parent / "data"
-    originals = [Image.open(folder / name).convert("RGB") for name in _PHOTOGRAPHS]
+    return [Image.open(folder / name).convert("RGB") for name in _PHOTOGRAPHS]
+
+
+def _photos(rng: np.random.Generator, count: int) -> Iterator[dict[str, Any]]:
+    originals = photographs()
     for number in range(count):
         original = originals[rng.integers(len(originals))]
         side = int(min(original.size) * rng.uniform(0.8, 1))

@@ -6,6 +6,8 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import webdataset
 
@@ -76,6 +78,8 @@ def write_data(folder):
     lesions = [one | {"target": n % 2, "patient_id": n // 3} for n, one in enumerate(named)]
     for name, records in {"cells": named, "lesions": lesions, "lesions-512": lesions}.items():
         write_records(folder / name / "0.tfrec", records)
+    write_records(folder / "more-lesions/0.tfrec", [{"image": image(99), "target": 1}])
+    write_other_sources(folder, [one["image"] for one in named])
     rows = (f"n{n},{n % 3}|{3 + n % 2}\n" for n in range(40))
     (folder / "train.csv").write_text("image_name,target\n" + "".join(rows))
     labelled = lesions[:30] + [one | {"patient_id": 99} for one in named[30:]]
@@ -89,6 +93,22 @@ def write_data(folder):
         with webdataset.TarWriter(str(folder / f"laion-{part:02d}.tar")) as writer:
             for n in range(5 * part, 5 * part + 5):
                 writer.write({"__key__": str(n), "jpg": image(n), "json": {"label": n % 2}})
+
+
+def write_other_sources(folder, images):
+    for n, image in enumerate(images):
+        for path in (folder / f"photos/{'ab'[n % 2]}/{n}.jpg", folder / f"masks/{n}.jpg"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(image)
+    (folder / "photos.csv").write_text("id,target\n" + "".join(f"{n},{n % 2}\n" for n in range(40)))
+    (folder / "reviews").mkdir()
+    reviews = pa.table({"text": [f"review {n}" for n in range(20)], "label": [0, 1] * 10})
+    pq.write_table(reviews, folder / "reviews/train.parquet")
+    shapes = folder / "tensorflow_datasets/shapes/1.0.0"
+    records = [{"image": image, "label": n % 2} for n, image in enumerate(images)]
+    write_records(shapes / "shapes-train.tfrecord-00000-of-00001", records)
+    (shapes / "dataset_info.json").write_text('{"supervisedKeys": {"output": "label"}}')
+    (shapes / "label.labels.txt").write_text("round\nsquare\n")
 
 
 @pytest.mark.slow
