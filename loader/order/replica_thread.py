@@ -10,5 +10,5 @@ import traceback
 
 def in_replica_thread() -> bool:
     """Say whether torch_xla's launcher has called the caller."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
     return any(frame.f_globals.get("__name__") == "torch_xla._internal.pjrt" for frame in frames)

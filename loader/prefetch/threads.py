@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from tarfold import core
+from tarfold.loader.prefetch.collector import outside_the_collector
 from tarfold.loader.prefetch.openmp import use_one_core
 from tarfold.shards.storage.waiting import give_up_on
 
@@ -91,13 +92,13 @@ def thread_pools(**sizes: int) -> Iterator[list[Executor]]:
         # A forked child has none of the threads, and perhaps a copy of a held lock.
         if os.getpid() == pid:
             unwanted.set()
-            _stop(pools)
+            outside_the_collector(_stop, pools)
 
 
 def _stop(pools: list[Executor]) -> None:
     for pool in pools:
         pool.shutdown(wait=False, cancel_futures=True)
-    # The garbage collector may end a pass from one of its own threads, which cannot wait.
+    # A pass may lose its last reference in one of its own threads, which cannot wait for itself.
     if not threading.current_thread().name.startswith(_THREAD_NAME):
         for pool in pools:
             pool.shutdown()

@@ -87,3 +87,32 @@ def test_an_iterator_from_before_a_fork_is_refused_in_the_child_alone(numbered, 
     """
     said = run_python(code, numbered, write_records(tmp_path / "in", numbered_records(900)))
     assert said.splitlines() == ["True 2", "99", "True 2", "999", "True 2", "899"]
+
+
+def test_the_collector_may_end_a_dropped_pass_while_it_holds_a_lock_that_stopping_takes(numbered):
+    code = """
+        import faulthandler, gc, threading, time
+        from tarfold.loader import Dataset, Loader
+
+        faulthandler.dump_traceback_later(60, exit=True)
+        gc.disable()
+        lock = threading.Lock()
+
+        def transform(batch):
+            with lock:
+                return batch
+
+        cycle = [iter(Loader(Dataset(sys.argv[1]), 8, batch_transform=transform, threads=2))]
+        cycle.append(cycle)
+        next(cycle[0])
+        time.sleep(0.5)  # for the batches that are made ahead
+        lock.acquire()
+        next(cycle[0])  # which gives the threads one more task
+        time.sleep(0.1)
+        del cycle
+        gc.collect()
+        lock.release()
+        while any(one.name.startswith("tarfold") for one in threading.enumerate()):
+            time.sleep(0.01)
+    """
+    run_python(code, numbered)
