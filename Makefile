@@ -67,9 +67,10 @@ fuzz: setup
 	$(call BUILD_CORE,fuzzed,clang $(SANITIZERS) -fsanitize=fuzzer-no-link)
 	$(call WITH_CORE,fuzzed,$(ATHERIS)) $(BIN)/python tests/fuzz_core.py -max_total_time=300
 
+# libtpu follows from torch_xla's version, and no test installs it.
 pin: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--all-extras --group dev pyproject.toml -o constraints.txt
+		--extra dataflow --extra xla --extra huggingface --extra demo --group dev pyproject.toml -o constraints.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

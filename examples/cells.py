@@ -5,6 +5,7 @@ python examples/cells.py cells-shards run-1
 """
 
 import argparse
+import os
 
 import torch
 import torch_xla
@@ -58,6 +59,8 @@ if __name__ == "__main__":
     parser.add_argument("--size", type=int, default=256)
     args = parser.parse_args()
     ds = Dataset(args.dataset)
+    for name in ("TPU_PROCESS_ADDRESSES", "CLOUD_TPU_TASK_ID"):  # Kaggle's would stop the launch
+        os.environ.pop(name, None)
     torch_xla.launch(replica, args=(ds, args))
     # A labelled sample has the prediction of the fold that held it out, a test sample their mean.
     for name, view in (("oof", ds.folds(range(ds.num_folds))), ("test", ds.unlabelled())):

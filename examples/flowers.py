@@ -67,4 +67,6 @@ if __name__ == "__main__":
         *(nn.Conv2d(3, 16, 3, 2), nn.ReLU(), nn.Conv2d(16, 32, 3, 2), nn.ReLU()),
         *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.LayerNorm(32), nn.Linear(32, len(ds.classes))),
     )
+    for name in ("TPU_PROCESS_ADDRESSES", "CLOUD_TPU_TASK_ID"):  # Kaggle's would stop the launch
+        os.environ.pop(name, None)
     torch_xla.launch(train, args=(args, ds, model))

@@ -9,6 +9,7 @@ With `index` in place of `convert`, it trains from the records where they lie.
 import argparse
 import copy
 import math
+import os
 from typing import Any
 
 import torch
@@ -88,4 +89,6 @@ if __name__ == "__main__":
     parser.add_argument("dataset")
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--batch-size", type=int, default=64, help="per device")
+    for name in ("TPU_PROCESS_ADDRESSES", "CLOUD_TPU_TASK_ID"):  # Kaggle's would stop the launch
+        os.environ.pop(name, None)
     torch_xla.launch(train, args=(parser.parse_args(), make_model()))

@@ -10,14 +10,16 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, Literal
 
+import torch
+
 from tarfold import core
 from tarfold.loader.batch.batcher import Batch, Batcher, Built
 from tarfold.loader.batch.forms import make_forms
-from tarfold.loader.batch.pinning import Pin
 from tarfold.loader.batch.transforms import Processes, Transform, snapshot
 from tarfold.loader.dataset import Dataset, selection_of
 from tarfold.loader.decode.crops import Crop, Framing, Size
 from tarfold.loader.decode.labels import Labeller
+from tarfold.loader.devices import Pin, Transfer, as_device, transfer_to
 from tarfold.loader.epochs import Epochs
 from tarfold.loader.order import state
 from tarfold.loader.order.balance import Balance, Weights
@@ -36,6 +38,8 @@ from tarfold.loader.pitfalls import warn_of_gaps
 from tarfold.loader.predictions.origin import mark
 from tarfold.loader.prefetch.timing import Meter
 from tarfold.loader.stream import Stream
+from tarfold.loader.trainers.callers import refuse_second_split
+from tarfold.loader.trainers.guest import Guest
 from tarfold.shards.arguments import by_name, one_of, refuse_option, switch, whole_number
 from tarfold.shards.errors import UsageError
 from tarfold.shards.format.features import LABEL
@@ -51,7 +55,7 @@ _LOGGED_ERRORS = 10
 _MOST_ASKED, _LARGEST_BATCH, _LONGEST = 1024, 2**28, 2**31 - 1
 
 
-class Loader:
+class Loader(Guest):
     """Batches of a dataset for one rank, as dicts of tensors.
 
     >>> loader = Loader(train, batch_size=64, shuffle=True, image_size=(224, 224))
@@ -83,6 +87,7 @@ class Loader:
             all work is done in the caller's thread.
         processes: Run the transforms in this many processes, for those that hold the GIL.
         pin_memory: Page-locked tensors, for `.cuda(non_blocking=True)`.
+        device: Such as "cuda", "xla" or "tpu". Tensors are copied there ahead of the step.
     """
 
     def __init__(
@@ -107,6 +112,7 @@ class Loader:
         threads: int | None = None,
         processes: int = 0,
         pin_memory: bool = False,
+        device: torch.device | str | int | None = None,
     ) -> None:
         if not isinstance(ds, Dataset):
             raise UsageError(
@@ -130,6 +136,7 @@ class Loader:
         )
         self._processes = Processes(whole_number("processes", processes, 0, _MOST_ASKED))
         self._pin_memory = switch("pin_memory", pin_memory)
+        self._device = as_device(device)
         self._transforms = (
             Transform.of(transform, "transform"),
             Transform.of(batch_transform, "batch_transform"),
@@ -155,8 +162,8 @@ class Loader:
         warn_of_gaps(selection, chosen)
 
     def __setattr__(self, name: str, value: object) -> None:
-        # Some programs note the batch size on a loader, for their trainer.
-        if not (name == "batch_size" and value == vars(self).get("_batch_size")):
+        # Some programs note these on a loader, for their trainer.
+        if not (name == "device" or (name, value) == ("batch_size", vars(self).get("_batch_size"))):
             refuse_option(self, name, OPTIONS, "Loader")
         super().__setattr__(name, value)
 
@@ -169,7 +176,7 @@ class Loader:
         return self._order(self._own_ranks().world_size).steps
 
     def __iter__(self) -> Iterator[Batch]:
-        return self._iterate(Pin.if_possible() if self._pin_memory else None)
+        return self._iterate(self._transfer(self._device))
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass epoch number `epoch`. A loaded state in that epoch keeps its step."""
@@ -206,6 +213,19 @@ class Loader:
         """
         return self._meters.get(thread_replica(), Meter(0, False)).summary()
 
+    def _steer(self, epoch: int, step: int | None) -> None:
+        epoch = whole_number("epoch", epoch, 0)
+        for epochs in self._addressed():
+            epochs.cursor.steer(epoch, step, len(self))
+
+    def _move_to_xla(self) -> None:
+        self._device = torch.device("xla")
+
+    def _transfer(self, device: torch.device | None) -> Transfer | None:
+        if device is not None and device.type != "cpu":
+            return transfer_to(device, self._own_ranks(), self._batch_size)
+        return Pin.if_possible() if self._pin_memory else None
+
     def _own_ranks(self) -> Ranks:
         return self._ranks or find_ranks()
 
@@ -219,10 +239,11 @@ class Loader:
         """Return the places to move: a replica's thread moves its own, and any other all."""
         return list(self._epochs.values()) if thread_replica() is None else [self._own_epochs()]
 
-    def _iterate(self, finish: Callable[[Batch], Batch] | None) -> Generator[Batch, None, None]:
+    def _iterate(self, finish: Transfer | None) -> Generator[Batch, None, None]:
         if self._ranks is None:
             require_own_thread()
         rank, world_size = ranks = self._own_ranks()
+        refuse_second_split(world_size)
         transform, batch_transform = map(self._processes.carry, self._transforms)
         share = min(max(available_cpus() // ranks_on_this_host(), 1), _MOST_THREADS)
         stream = Stream(
@@ -250,7 +271,8 @@ class Loader:
             _warn_of_plain_python()
         meter = Meter(stream.threads, stream.reader.store.is_remote)
         self._meters[thread_replica()] = meter
-        return self._hand_over(in_one_process(epochs.begin(stream, self._persistent)), meter)
+        batches = self._hand_over(in_one_process(epochs.begin(stream, self._persistent)), meter)
+        return finish.deliver(batches) if finish else batches
 
     def _hand_over(
         self, batches: Generator[Built, None, None], meter: Meter
@@ -297,7 +319,7 @@ class Loader:
 OPTIONS = frozenset(inspect.signature(Loader).parameters)
 
 
-def batches_of(loader: Loader, finish: Callable[[Batch], Batch]) -> Generator[Batch, None, None]:
+def batches_of(loader: Loader, finish: Transfer | None) -> Generator[Batch, None, None]:
     """Begin a pass whose batches go through `finish`, in the loader's threads."""
     return loader._iterate(finish)
 
@@ -305,6 +327,26 @@ def batches_of(loader: Loader, finish: Callable[[Batch], Batch]) -> Generator[Ba
 def share_of(loader: Loader) -> tuple[Ranks, int]:
     """Return the caller's rank, and its batch size."""
     return loader._own_ranks(), loader._batch_size
+
+
+def order_of(loader: Loader) -> Order:
+    """Return the order of the caller's next pass."""
+    return loader._order(loader._own_ranks().world_size)
+
+
+def transfer_of(loader: Loader, device: torch.device | None) -> Transfer | None:
+    """Choose the last stage for a device, unless the loader has one of its own."""
+    return loader._transfer(loader._device or device)
+
+
+def skip_to(loader: Loader, step: int) -> None:
+    """Make the next pass begin at this step of its epoch. Past the last, that epoch is over."""
+    loader._steer(loader._own_epochs().cursor.start.epoch, step)
+
+
+def next_step_of(loader: Loader) -> int:
+    """Return the step at which the next pass begins."""
+    return loader._own_epochs().cursor.start.step
 
 
 def _announce(message: str) -> None:

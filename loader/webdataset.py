@@ -20,6 +20,7 @@ from tarfold.loader.fetch.records import parsed
 from tarfold.loader.order.ranks import Ranks
 from tarfold.loader.prefetch.threads import thread_pools
 from tarfold.loader.selection import Selection
+from tarfold.loader.trainers.callers import refuse_second_split
 from tarfold.shards.arguments import one_of, whole_number
 from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import StorageError, UsageError
@@ -47,7 +48,7 @@ class Samples(IterableDataset[dict[str, Any]]):
         self._view = view = selection.rows_for(shuffle)
         whole, rest = divmod(len(view), ranks.world_size)
         self._count = whole + 1 if rest and not shuffle else whole
-        self._start = ranks.rank * self._count
+        self._start, self._world_size = ranks.rank * self._count, ranks.world_size
         if not self._count:
             raise UsageError(
                 f"{len(view)} samples leave none for each of {ranks.world_size} ranks",
@@ -64,7 +65,12 @@ class Samples(IterableDataset[dict[str, Any]]):
             ) from None
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        refuse_second_split(self._world_size)
         return in_one_process(self._share())
+
+    def __getstate__(self) -> dict[str, Any]:
+        refuse_second_split(self._world_size)  # since a spawned worker has another stack
+        return vars(self)
 
     def _share(self) -> Generator[dict[str, Any], None, None]:
         info = get_worker_info()

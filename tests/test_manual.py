@@ -126,7 +126,9 @@ def test_every_command_and_program_runs(tmp_path, cloud):
                 shutil.rmtree(folder / "flowers-shards")
             work.append((str(folder), blocks))
     (tmp_path / "work.json").write_text(json.dumps(work))
-    said = run_python(READER, tmp_path / "work.json")
+    said = run_python(
+        READER, tmp_path / "work.json", env={"USE_TORCH_XLA": "0"}
+    )  # for transformers
     assert not [f"{path.stem}: {path.read_text()}" for path in tmp_path.glob("*.error")]
     assert said.splitlines() == [f"{Path(folder).name} 0" for folder, _ in work]
     assert len(work) >= 10

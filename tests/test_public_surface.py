@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tarfold.cli.main import _parser
 from tarfold.convert.options import declared
+from tarfold.loader import huggingface
 
 MODULES = ("shards", "convert", "beam_jobs", "loader", "loader.xla")
 SPECIAL = ("__getitem__", "__iter__", "__len__")
@@ -31,6 +32,8 @@ def python_lines():
             for key, member in sorted(vars(value).items()):
                 if key in SPECIAL or not (key.startswith("_") or key == "expand"):
                     yield f"{full}.{key}{signature(member) if callable(member) else ''}"
+    names = ", ".join(huggingface.__all__)
+    yield f"tarfold.loader.huggingface: {names}{signature(huggingface.prepare)}"
     yield f"options: {', '.join(sorted(one.keyword for one in declared().values()))}"
 
 

@@ -66,6 +66,22 @@ class Cursor:
     def set_epoch(self, epoch: int) -> None:
         self.move_to(self.start if epoch == self.start.epoch else Position(epoch))
 
+    def steer(self, epoch: int, step: int | None, steps: int) -> None:
+        """Move to a step, or without one as `set_epoch` does, and take along the unread passes.
+
+        Past an epoch's last step, those are left with no batches, and the next epoch is next.
+        """
+        opened = [one for one in self._tentative if one.phase is Phase.OPENED]
+        is_over = step is not None and step >= steps
+        if step is None:
+            self.set_epoch(epoch)
+        else:
+            self.move_to(Position(epoch + 1) if is_over else Position(epoch, step))
+        for one in opened:
+            one.position = self.start._replace(global_batch=one.position.global_batch)
+            one.steps, one.moves = 0 if is_over else steps, self._moves
+        self._tentative = opened
+
     def begin(self, steps: int, global_batch: int) -> Pass:
         """Open a pass at `start`."""
         self._tentative.append(

@@ -16,6 +16,7 @@ _LAUNCHERS = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
 )
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _MOST_RANKS = 2**24
 _LOCAL_COUNTS = ("PJRT_LOCAL_PROCESS_COUNT", "LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
@@ -67,7 +68,17 @@ def ranks_on_this_host() -> int:
     # As in "4(x2),3". Tasks that Slurm binds to CPUs of their own have nothing to share.
     if available_cpus() >= int(os.environ.get("SLURM_CPUS_ON_NODE") or 0):
         counts.append(re.split(r"\D", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))[0])
-    return max([1, *(int(count) for count in counts if count.isdecimal())]) * _thread_replicas()
+    known = [int(count) for count in counts if count.isdecimal()]
+    return max(1, *known or [_local_group_size()]) * _thread_replicas()
+
+
+def _local_group_size() -> int:
+    """Count a process group's ranks here, where the launcher, such as Lightning's, does not."""
+    if (ranks := _from_torch()) is None or _xla_is_running():
+        return 1
+    if os.environ.get("MASTER_ADDR") in _LOOPBACK:
+        return ranks.world_size
+    return min(ranks.world_size, int(sys.modules["torch"].accelerator.device_count()))
 
 
 def _xla_is_running() -> bool:

@@ -97,6 +97,11 @@ class Order:
         whole, rest = divmod(self.tape.samples, self.global_batch)
         return whole + 1 if rest and not self.drop_last else whole
 
+    @property
+    def remainder(self) -> int:
+        """The real samples of a last step that is padded, or else 0."""
+        return 0 if self.drop_last else self.tape.samples % self.global_batch
+
     def windows(self) -> Iterator[range]:
         """Yield the steps of each window. A last, padded step is a window of its own."""
         whole = self.tape.samples // self.global_batch

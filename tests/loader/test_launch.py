@@ -14,6 +14,7 @@ from tarfold.loader.order.ranks import ranks_on_this_host
 
 from support import encode, make_dataset, pixels, run_python, tree
 from support.notebook import run_notebook
+from support.ranks import on_ranks
 
 pytestmark = pytest.mark.slow
 
@@ -171,7 +172,8 @@ def test_under_spmd_every_tensor_is_sharded_on_its_batch_axis(tmp_path):
             how = spec.partition_spec, spec.minibatch
             sent.update((key, len(one), *how) for key, one in tensors.items())
             return tensors
-        xla.xm.send_cpu_data_to_device, xs.mark_sharding = send, lambda *args: None
+        torch_xla.core.xla_model.send_cpu_data_to_device = send
+        xs.mark_sharding = lambda *args: None
         for host in range(2):
             xr.process_index = lambda: host
             loader = xla.DeviceLoader(Loader(ds, 32, True, features=["image"]))
@@ -199,39 +201,19 @@ def test_under_spmd_every_tensor_is_sharded_on_its_batch_axis(tmp_path):
     assert "each of the 2 hosts must load its own share" in alone
 
 
-def test_lightning_leaves_the_split_to_the_loader(numbered, tmp_path):
-    (script := tmp_path / "fit.py").write_text(
-        """
-import json, sys, lightning, torch
-from tarfold.loader import Dataset, Loader
+def within_a_mesh(folder):
+    from torch.distributed.device_mesh import init_device_mesh
 
-class Model(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.layer, self.rows = torch.nn.Linear(24, 1), [[], []]
-    def training_step(self, batch):
-        self.rows[self.current_epoch] += batch["__index__"].tolist()
-        return self.layer(batch["x"].float()).mean()
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), lr=0)
-    def on_train_end(self):
-        with open(f"{self.global_rank}.json", "w") as file:
-            json.dump(self.rows, file)
+    data = init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "model"))["data"]
+    ds = Dataset(folder).select(range(16))
+    loader = Loader(ds, 4, shuffle=True, rank=data.get_local_rank(), world_size=data.size())
+    return [row for batch in loader for row in batch["__index__"].tolist()]
 
-quiet = dict(logger=False, enable_checkpointing=False, enable_progress_bar=False)
-ddp = dict(accelerator="cpu", devices=2, strategy="ddp_fork")
-trainer = lightning.Trainer(max_epochs=2, **ddp, **quiet)
-trainer.fit(Model(), Loader(Dataset(sys.argv[1]), 50, shuffle=True))
-"""
-    )
-    done = subprocess.run(
-        [sys.executable, script, numbered], cwd=tmp_path, capture_output=True, timeout=200
-    )
-    assert done.returncode == 0, done.stderr
-    ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
-    first, second = (one + other for one, other in zip(*ranks, strict=True))
-    assert sorted(first) == sorted(second) == list(range(1000))
-    assert first != second
+
+def test_within_a_mesh_the_ranks_of_one_model_get_the_same_batches(numbered):
+    first, its_twin, second, other_twin = on_ranks(4, within_a_mesh, numbered)
+    assert (first, second) == (its_twin, other_twin)
+    assert sorted(first + second) == list(range(16))
 
 
 def test_pinned_memory_needs_cuda(numbered):

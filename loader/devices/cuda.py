@@ -1,0 +1,64 @@
+"""The way to a CUDA device: page-locked memory, which a stream of its own copies during a step."""
+
+import warnings
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+
+from tarfold.loader.batch.batcher import Batch
+from tarfold.loader.devices.transfer import Batches, Transfer, with_tensors
+
+
+@dataclass(frozen=True)
+class Pin(Transfer):
+    """Moves a batch's tensors into page-locked memory, and leaves the copy to the caller."""
+
+    #: The caller's. A new thread would start CUDA on device 0, for every rank.
+    device: int
+
+    @classmethod
+    def if_possible(cls) -> "Pin | None":
+        if torch.cuda.is_available():
+            return cls(torch.cuda.current_device())
+        warnings.warn("pin_memory=True does nothing without CUDA", stacklevel=4)
+        return None
+
+    def __call__(self, batch: Batch) -> Batch:
+        torch.cuda.set_device(self.device)
+        return with_tensors(batch, _pinned)
+
+
+@dataclass(frozen=True)
+class ToCuda(Transfer):
+    """Copies batches to a GPU."""
+
+    device: torch.device
+
+    def __call__(self, batch: Batch) -> Batch:
+        torch.cuda.set_device(self.device)
+        with torch.cuda.stream(stream := _stream(self.device)):
+            moved = with_tensors(batch, lambda one: _pinned(one).to(self.device, non_blocking=True))
+        # This thread is ahead of the step, and waits without the GIL. So no other stream need.
+        stream.synchronize()
+        return moved
+
+    def deliver(self, batches: Batches) -> Batches:
+        with closing(batches):
+            for batch in batches:
+                # Or a later copy could take a tensor's memory while the step still reads it.
+                with_tensors(batch, self._claim)
+                yield batch
+
+    def _claim(self, tensor: torch.Tensor) -> None:
+        tensor.record_stream(torch.cuda.current_stream(self.device))
+
+
+def _pinned(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.pin_memory() if tensor.is_cpu else tensor
+
+
+@cache  # since torch keeps freed memory by stream
+def _stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)

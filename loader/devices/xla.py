@@ -1,0 +1,136 @@
+"""The way to an XLA device, and the only module that imports torch_xla."""
+
+import warnings
+from collections import defaultdict
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from tarfold.loader.batch.batcher import Batch
+from tarfold.loader.devices.transfer import Batches, Transfer
+from tarfold.loader.devices.xla_default import fell_back_on_the_cpu
+from tarfold.loader.order.ranks import Ranks
+from tarfold.shards.errors import DataError, MissingExtraError, UsageError
+
+try:
+    import torch_xla
+    import torch_xla.core.xla_model as xm
+    import torch_xla.distributed.spmd as xs
+    import torch_xla.runtime as xr
+except (ImportError, OSError) as error:
+    raise MissingExtraError(
+        f"DeviceLoader needs torch_xla, which cannot be imported: {error}",
+        fix="pip install '.[xla]' in a checkout of tarfold (Linux on x86-64, with libpython on "
+        "the library path, and torch_xla of torch's own minor version); "
+        "on a CPU or CUDA, iterate over the Loader itself",
+    ) from error
+
+# XLA would read these as the signed type of the same width, and turn large values negative.
+_WIDER = {torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64: torch.int64}
+_ON_THE_CPU = (
+    "XLA found no TPU, and runs on the CPU. On a TPU VM it needs libtpu: pip install '.[tpu]' in a "
+    "checkout of tarfold. To choose the CPU, set PJRT_DEVICE=CPU before torch_xla is imported"
+)
+
+
+def own_device(device: torch.device | None) -> torch.device:
+    """Return the caller's replica's device, unless another is named. This starts XLA's runtime."""
+    own: torch.device = torch_xla.device()
+    return own if device is None or device == torch.device("xla") else device
+
+
+class _ChannelsLast(NamedTuple):
+    images: torch.Tensor
+
+
+@dataclass(frozen=True)
+class ToXla(Transfer):
+    """Sends batches to an XLA device, and ends XLA's step after each."""
+
+    device: torch.device
+    #: How many share each batch under SPMD, or else 0.
+    devices: int
+
+    @classmethod
+    def of(cls, device: torch.device | None, ranks: Ranks, batch_size: int) -> "ToXla":
+        """Read the device now: in the loader's threads, XLA would name the first replica's."""
+        if fell_back_on_the_cpu():
+            warnings.warn(_ON_THE_CPU, stacklevel=5)
+        return cls(own_device(device), _spmd_devices(ranks, batch_size) if xr.is_spmd() else 0)
+
+    def deliver(self, batches: Batches) -> Batches:
+        with closing(batches):
+            torch_xla.sync()  # keeps the model's set-up out of the first step's graph
+            for batch in batches:
+                yield self._arrive(batch)
+                torch_xla.sync()
+
+    def __call__(self, batch: Batch) -> Batch:
+        # Images go as they lie in memory. torch_xla would first transpose them on the host.
+        turned = {key for key, value in batch.items() if _is_channels_last(value)}
+        # A spec fits one number of axes, and tensors with another would silently be replicated.
+        groups: dict[int, Batch] = defaultdict(dict)
+        for key, value in batch.items():
+            if not _is_text(value):
+                axes = value.ndim if self.devices and isinstance(value, torch.Tensor) else 0
+                groups[axes][key] = _signed(key, value.movedim(-3, -1) if key in turned else value)
+        moved = dict(batch)
+        for axes, group in groups.items():
+            moved.update(xm.send_cpu_data_to_device(group, self.device, self._spec(axes)))
+        return moved | {key: _ChannelsLast(moved[key]) for key in turned}
+
+    def _arrive(self, batch: Batch) -> Batch:
+        """Turn the images in the caller's thread, or that would land in an earlier step's graph."""
+        for key, value in batch.items():
+            if isinstance(value, _ChannelsLast):
+                batch[key] = images = value.images.movedim(-1, -3)
+                if spec := self._spec(images.ndim):
+                    xs.mark_sharding(images, spec.mesh, spec.partition_spec)
+        return batch
+
+    def _spec(self, axes: int) -> Any:
+        if not (axes and self.devices):
+            return None
+        mesh = xs.Mesh(list(range(self.devices)), (self.devices,), ("data",))
+        # With `minibatch`, a host gives only its own devices' share.
+        return xs.ShardingSpec(mesh, ("data", *[None] * (axes - 1)), minibatch=True)
+
+
+def _spmd_devices(ranks: Ranks, batch_size: int) -> int:
+    """Count the devices that share each global batch, and make sure that they can."""
+    hosts, devices = xr.process_count(), int(xr.global_runtime_device_count())
+    if hosts > 1 and ranks != (xr.process_index(), hosts):
+        raise UsageError(
+            f"under SPMD, each of the {hosts} hosts must load its own share",
+            fix="leave out rank and world_size",
+        )
+    if (size := batch_size * hosts) % devices:
+        raise UsageError(
+            f"a global batch of {size} does not divide among {devices} devices",
+            fix=f"a batch_size that is a multiple of {devices // hosts}",
+        )
+    return devices
+
+
+def _is_channels_last(value: Any) -> bool:
+    if not isinstance(value, torch.Tensor) or value.ndim < 4 or value.is_contiguous():
+        return False
+    return value.movedim(-3, -1).is_contiguous()
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, list) and not any(isinstance(item, torch.Tensor) for item in value)
+
+
+def _signed(key: str, value: Any) -> Any:
+    if not isinstance(value, torch.Tensor) or value.dtype not in _WIDER:
+        return value
+    wider = value.to(_WIDER[value.dtype])
+    if value.dtype == torch.uint64 and bool((wider < 0).any()):
+        raise DataError(
+            f"{key!r} has uint64 values of 2**63 or more, which XLA cannot hold",
+            fix="leave it out with features=[...], or change it in a transform",
+        )
+    return wider

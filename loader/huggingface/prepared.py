@@ -1,0 +1,143 @@
+"""`prepare`: a loader that tells Accelerate what its own prepared loaders do."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from operator import itemgetter
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+
+from tarfold.loader.batch.batcher import Batch
+from tarfold.loader.devices import Batches, Transfer
+from tarfold.loader.huggingface.skipping import Samples, Steps
+from tarfold.loader.loader import (
+    Loader,
+    batches_of,
+    next_step_of,
+    order_of,
+    share_of,
+    skip_to,
+    transfer_of,
+)
+from tarfold.shards.arguments import wrong
+from tarfold.shards.errors import UsageError
+
+
+def prepare(accelerator: Accelerator, loader: Loader) -> "Prepared":
+    """Do for a `Loader` what `accelerator.prepare` does for torch's.
+
+    >>> loader = prepare(accelerator, Loader(train, 64, shuffle=True))
+
+    Its batches arrive on the accelerator's device. `accumulate` sees the end of an epoch,
+    `gather_for_metrics` drops the padding, and `save_state` keeps the position. A prepared
+    scheduler takes one step for each of the optimizer's.
+    """
+    if not isinstance(accelerator, Accelerator):
+        raise wrong("accelerator", "an accelerate.Accelerator", accelerator)
+    if not isinstance(loader, Loader):
+        raise wrong("loader", "a tarfold Loader", loader)
+    accelerator.prepare_data_loader(prepared := Prepared(accelerator, loader))
+    return prepared
+
+
+class Prepared:
+    """A loader's batches, with the attributes that Accelerate reads from its own loaders."""
+
+    _is_accelerate_prepared = use_stateful_dataloader = True
+    #: For `skip_first_batches`, which builds a DataLoader from these and the next two.
+    sampler, prefetch_factor, collate_fn = None, None, itemgetter(0)
+
+    def __init__(self, accelerator: Accelerator, loader: Loader) -> None:
+        _require_one_split(accelerator, loader)
+        self._accelerator, self._loader = accelerator, loader
+        #: Or that DataLoader would draw on torch's global generator, and shift a resumed dropout.
+        self.generator = torch.Generator()
+        #: Whether the last batch is out, and how many real samples that has on all ranks.
+        self.end_of_dataloader, self.remainder = False, -1
+
+    @property
+    def dataset(self) -> Samples:
+        return Samples(order_of(self._loader).tape.samples)
+
+    @property
+    def batch_sampler(self) -> Steps:
+        return Steps(len(self), self.batches_from, self.set_epoch)
+
+    @property
+    def device(self) -> torch.device:
+        device: torch.device = self._accelerator.device
+        return device
+
+    @property
+    def masked(self) -> int:
+        return self._loader.masked
+
+    @property
+    def dataloader(self) -> None:
+        """Refuse `skip_first_batches` on XLA, the only one to ask for this."""
+        raise UsageError(
+            "on XLA, skip_first_batches cannot take a tarfold loader",
+            fix="leave it out: accelerator.load_state has restored the position",
+        )
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.batches_from(None)
+
+    def set_epoch(self, epoch: int) -> None:
+        self._loader.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._loader.state_dict()
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        self._loader.load_state_dict(saved)
+
+    def stats(self) -> dict[str, Any]:
+        return self._loader.stats()
+
+    def batches_from(self, step: int | None) -> Batches:
+        """Yield an epoch's batches from a step on, or from where the loader is."""
+        order = order_of(self._loader)
+        if step is not None:
+            skip_to(self._loader, step)
+        if (first := next_step_of(self._loader) if step is None else step) >= order.steps:
+            return
+        self.remainder = order.remainder
+        with self._active(), closing(batches_of(self._loader, self._transfer())) as batches:
+            for number, batch in enumerate(batches, first + 1):
+                self.end_of_dataloader = number == order.steps
+                yield batch
+
+    def _transfer(self) -> Transfer | None:
+        return transfer_of(
+            self._loader, self.device if self._accelerator.device_placement else None
+        )
+
+    @contextmanager
+    def _active(self) -> Iterator[None]:
+        # A scheduler would take a step for each rank, to make up for a `len` that counts the
+        # batches of all. tarfold's counts one rank's.
+        schedulers = {one: one.split_batches for one in self._accelerator._schedulers}
+        for one in schedulers:
+            one.split_batches = True
+        self._accelerator.gradient_state._add_dataloader(self)
+        try:
+            yield
+        finally:
+            self._accelerator.gradient_state._remove_dataloader(self)
+            for one, before in schedulers.items():
+                one.split_batches = before
+
+
+def _require_one_split(accelerator: Accelerator, loader: Loader) -> None:
+    mesh = getattr(accelerator, "parallelism_config", None)
+    wanted = accelerator.num_processes // (mesh.non_data_parallel_size if mesh else 1)
+    if accelerator.num_processes > 1 and (found := share_of(loader)[0].world_size) != wanted:
+        raise UsageError(
+            f"the loader has {found} ranks, and Accelerate has {wanted} that take different data",
+            fix="leave out rank and world_size; within a larger mesh, give those of its data axis",
+        )

@@ -1,0 +1,1 @@
+"""Meeting what trainers ask of a loader, without importing any of them."""

@@ -1,0 +1,115 @@
+"""`Loader(device=...)`. The lazy device holds real values, and CUDA's calls have stand-ins."""
+
+import threading
+from contextlib import contextmanager
+
+import pytest
+import torch
+
+from tarfold.loader import Dataset, Loader
+from tarfold.loader.devices import cuda
+from tarfold.shards import UsageError
+
+from support import run_python
+
+
+def with_a_list(batch):
+    return batch | {"parts": [batch["x"][0], "text"]}
+
+
+def test_tensors_are_copied_in_the_loaders_threads_and_all_else_stays(numbered, monkeypatch):
+    threads, to = set(), torch.Tensor.to
+    monkeypatch.setattr(
+        torch.Tensor, "to", lambda *args: threads.add(threading.current_thread()) or to(*args)
+    )
+    batch = next(iter(Loader(Dataset(numbered), 8, device="meta", batch_transform=with_a_list)))
+    tensor, text = batch.pop("parts")
+    assert all(one.is_meta for one in (tensor, *batch.values()))
+    assert text == "text"
+    assert threads
+    assert threading.current_thread() not in threads
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_batches_and_resuming_are_those_of_the_host(numbered, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    host, moved = (Loader(Dataset(numbered), 50, True, device=one) for one in (None, device))
+    moved.load_state_dict(state := host.state_dict() | {"epoch": 2, "step": 7})
+    host.load_state_dict(state)
+    for wanted, batch in zip(host, moved, strict=True):
+        assert {one.device.type for one in batch.values()} == {device}
+        torch.testing.assert_close(batch, wanted, check_device=False)
+
+
+def test_a_device_that_is_not_there_is_named(numbered):
+    with pytest.raises(UsageError, match=r"(?s)'tpu'.*import torch_tpu"):
+        Loader(Dataset(numbered), 8, device="tpu")
+    with pytest.raises(UsageError, match="the device 'cuda:99' cannot be used"):
+        iter(Loader(Dataset(numbered), 8, device="cuda:99"))
+
+
+def test_for_cuda_a_batch_is_pinned_and_copied_on_a_stream_that_has_ended_before_its_use(
+    monkeypatch,
+):
+    calls = []
+
+    class Stream:
+        def synchronize(self):
+            calls.append("wait")
+
+    @contextmanager
+    def on_stream(stream):
+        calls.append("own stream")
+        yield
+
+    monkeypatch.setattr(cuda, "_stream", lambda device: Stream())
+    monkeypatch.setattr(torch.cuda, "stream", on_stream)
+    monkeypatch.setattr(torch.cuda, "set_device", calls.append)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: "the step's stream")
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda one: calls.append("pin") or one)
+    monkeypatch.setattr(torch.Tensor, "to", lambda one, _, **how: calls.append(how) or one)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda _, stream: calls.append(stream))
+    transfer = cuda.ToCuda(device := torch.device("cuda:1"))
+    list(transfer.deliver(transfer(one) for one in [{"x": torch.ones(1)}]))
+    assert calls == [
+        device,
+        "own stream",
+        "pin",
+        {"non_blocking": True},
+        "wait",
+        "the step's stream",
+    ]
+
+
+@pytest.mark.slow
+def test_a_device_that_another_package_adds_works_as_torchtpus_would(numbered):
+    code = """
+        import torch, torch._lazy.ts_backend
+        from tarfold.loader import Dataset, Loader
+
+        torch._lazy.ts_backend.init()
+        ds = Dataset(sys.argv[1]).select(range(64))
+        for wanted, batch in zip(Loader(ds, 8, True), Loader(ds, 8, True, device="lazy")):
+            assert batch["x"].device.type == "lazy"
+            print(torch.equal(batch["x"].cpu(), wanted["x"]))
+    """
+    assert run_python(code, numbered).split() == ["True"] * 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_asked", [True, False])
+def test_xlas_cpu_device_gets_a_warning_unless_it_was_asked_for(numbered, monkeypatch, is_asked):
+    if not is_asked:
+        monkeypatch.delenv("PJRT_DEVICE")
+    code = """
+        import warnings
+        import torch_xla
+        from tarfold.loader import Dataset, Loader
+
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            batch = next(iter(Loader(Dataset(sys.argv[1]), 8, device="xla")))
+        print(batch["x"].device, [str(one.message)[:16] for one in caught])
+    """
+    wanted = [] if is_asked else ["XLA found no TPU"]
+    assert run_python(code, numbered) == f"xla:0 {wanted}\n"
