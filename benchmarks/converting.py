@@ -121,13 +121,14 @@ def _write_huge(model: Path, folder: Path) -> None:
 
 def open_huge(folder: str) -> None:
     from tarfold.loader import Dataset, Loader
+    from tarfold.loader.dataset import selection_of
 
     start, before = time.perf_counter(), psutil.Process().memory_info().rss
     ds = Dataset(folder)
-    loader = Loader(ds.split(0)[0], 256, shuffle=True, rank=77, world_size=256)
-    order = loader._order(256)
-    positions = order.positions(0, next(order.windows()), range(77 * 256, 78 * 256))
-    rows = np.unique(loader._view.rows(positions.ravel()))
+    loader = Loader(train := ds.split(0)[0], 256, shuffle=True, rank=77, world_size=256)
+    order = loader._schedule(256).order
+    positions = order.positions(0, order.window_at(0), range(77 * 256, 78 * 256))
+    rows = np.unique(selection_of(train).view.rows(positions.ravel()))
     seconds, status = time.perf_counter() - start, Path("/proc/self/status").read_text()
     peak = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024
     print(

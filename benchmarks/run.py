@@ -4,7 +4,7 @@ import argparse
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import converting, in_place, loading, scale, sources, training
+from benchmarks import converting, in_place, loading, scale, sources, text, training
 from benchmarks.workloads import WORKLOADS
 from tarfold import core
 from tarfold.shards.machine import available_cpus
@@ -18,7 +18,7 @@ _PACKAGES = (
     "simplejpeg",
     "apache-beam",
 )
-_PARTS = ("converting", "loading", "training", "in-place", "scale", "sources")
+_PARTS = ("converting", "loading", "training", "in-place", "scale", "sources", "text")
 
 
 def main() -> None:
@@ -52,6 +52,8 @@ def main() -> None:
         scale.report(root, args.rounds, args.scale)
     if "sources" in args.parts:
         sources.report(root, args.rounds, args.seconds, args.scale)
+    if "text" in args.parts:
+        text.report(root, args.rounds, args.seconds, args.scale)
 
 
 if __name__ == "__main__":

@@ -107,4 +107,4 @@ def load(folder: str) -> None:
         start = time.perf_counter()
         count = sum(len(batch["x"]) for batch in islice(batches, steps))
     rate, memory = count / (time.perf_counter() - start), psutil.Process().memory_info()
-    print(json.dumps([len(loader._view), rate, (memory.rss - memory.shared) / 1e6]))
+    print(json.dumps([loader._sampling.samples, rate, (memory.rss - memory.shared) / 1e6]))

@@ -77,6 +77,9 @@ def fill_window(
     `tape` is (samples, block, rotation, shift, the key of the blocks).
     """
 
+def pack_rows(lengths: _Ints, room: int, rows: _Ints, /) -> None:
+    """Fill in each sequence's row. `loader.order.packing.pack_rows`."""
+
 def take_rows(tables: list[NDArray[Any]], which: _Ints, rows: _Ints, out: NDArray[Any], /) -> None:
     """Set out[i] to tables[which[i]][rows[i]]. `loader.fetch.ragged.take_rows`."""
 
@@ -98,12 +101,13 @@ def gather(
     out: NDArray[Any],
     edges: _Ints | None,
     widen: bool,
+    room: int = 0,
     /,
 ) -> list[int]:
     """Read, check, widen and copy members. `loader.fetch.members.Members.gather`.
 
     Member i fills bytes edges[i] to edges[i + 1], or without edges an equal share, with zeros after
-    its own. `widen` turns int32 into int64.
+    its own. With a `room`, it has so many bytes from edges[i]. `widen` turns int32 into int64.
     """
 
 def measure_jpegs(sources: _Sources, members: _Members, extents: _Ints, /) -> None:

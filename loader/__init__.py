@@ -2,16 +2,33 @@
 
 from typing import TYPE_CHECKING, Any
 
+from tarfold.loader.batch.padding import Pad
 from tarfold.loader.dataset import Dataset
-from tarfold.loader.decode.crops import CenterCrop, RandomCrop
+from tarfold.loader.decode.boxes import Boxes
+from tarfold.loader.decode.crops import CenterCrop, Letterbox, RandomCrop
+from tarfold.loader.decode.sounds import Clip
 from tarfold.loader.fetch.cache.cached import Cache
+from tarfold.loader.mixes import mix
 from tarfold.loader.predictions import Predictions
 from tarfold.shards.errors import TarfoldError, needs_extra
 
 if TYPE_CHECKING:
     from tarfold.loader.loader import Loader
 
-__all__ = ["Cache", "CenterCrop", "Dataset", "Loader", "Predictions", "RandomCrop", "TarfoldError"]
+__all__ = [
+    "Boxes",
+    "Cache",
+    "CenterCrop",
+    "Clip",
+    "Dataset",
+    "Letterbox",
+    "Loader",
+    "Pad",
+    "Predictions",
+    "RandomCrop",
+    "TarfoldError",
+    "mix",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """`Dataset`: a converted dataset, or a view of one."""
 
 import copy
+import html
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,9 +15,11 @@ from tarfold.loader.fetch.cache.cached import Cache, cached
 from tarfold.loader.fetch.reader import Reader
 from tarfold.loader.fetch.table import read_table
 from tarfold.loader.order.ranks import find_ranks, given_ranks, require_own_thread
-from tarfold.loader.order.view import View
+from tarfold.loader.order.view import View, chosen_positions
+from tarfold.loader.packed import packed, packed_row
 from tarfold.loader.pitfalls import warn_of_leaks
 from tarfold.loader.selection import Selection
+from tarfold.loader.sizes import size_columns
 from tarfold.shards.arguments import (
     WrongTypeError,
     by_name,
@@ -119,7 +122,7 @@ class Dataset:
             ) from None
         if not -len(self) <= position < len(self):
             raise _PositionError(f"there is no position {position} among {len(self):,} samples")
-        return self._selection.sample(position % len(self))
+        return self._sample(position % len(self))
 
     def split(self, fold: int, train_only: bool = True) -> tuple["Dataset", "Dataset"]:
         """Return (train, validation): the other folds and this one. Neither has the unlabelled.
@@ -178,10 +181,22 @@ class Dataset:
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
         """Tabulate `__index__`, `__fold__`, `__label__`, `__source__` and the small features.
 
-        It reads no shard. The fold is -1 for unlabelled samples, -2 for train-only ones, and
-        from -3 down for holdouts. On request, `NAME.present` says which samples have a feature.
+        The fold is -1 for unlabelled samples, -2 for train-only ones, and
+        from -3 down for holdouts. On request, `NAME.present` says which samples have a feature,
+        `NAME.length` how long a list or sound is, and `NAME.rate` a sound's rate.
         """
-        return read_table(self._selection.reader, self._selection.view, columns)
+        selection = self._selection
+        return read_table(selection.reader, selection.view, columns, size_columns(selection))
+
+    def packed(self, name: str, length: int) -> "Dataset":
+        """Return a view whose samples are rows of `length` values, filled with whole sequences.
+
+        >>> Loader(train.packed("tokens", 2048), 8, shuffle=True)
+
+        Beside `NAME`, a row has `NAME.segment`, which numbers its sequences from 1 and is 0 on the
+        padding, and `NAME.position`, which counts from 0 in each. A longer sequence is split.
+        """
+        return _PackedView(packed(self._selection, name, length))
 
     def webdataset(
         self,
@@ -204,10 +219,57 @@ class Dataset:
             require_own_thread()
         return Pipeline(Samples(self._selection, shuffle, seed, ranks or find_ranks()))
 
+    def _sample(self, position: int) -> dict[str, Any]:
+        return self._selection.sample(position)
+
     def _with(self, view: View) -> "Dataset":
         other = copy.copy(self)
         other._selection = replace(self._selection, view=view)
         return other
+
+
+class _PackedView(Dataset):
+    """Has rows in place of samples, and refuses all that is about samples."""
+
+    def __init__(self, rows: Selection) -> None:
+        self._rows = rows
+
+    @property
+    def _selection(self) -> Selection:  # type: ignore[override]
+        raise UsageError(
+            "a packed view has rows, and no folds, table or samples of its own",
+            fix="do this to the view before packed()",
+        )
+
+    @property
+    def classes(self) -> list[int | str]:
+        return []
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        return {feature.name: feature for feature in self._rows.features()}
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __repr__(self) -> str:
+        return f"<Dataset of {len(self):,} packed rows in {self._rows.reader.store.url('')}>"
+
+    def _repr_html_(self) -> str:
+        return html.escape(repr(self))
+
+    def select(self, which: Any) -> Dataset:
+        assert self._rows.packing is not None
+        packing = self._rows.packing.select(chosen_positions(which, len(self)))
+        return _PackedView(replace(self._rows, packing=packing))
+
+    def _sample(self, position: int) -> dict[str, Any]:
+        return packed_row(self._rows, position)
+
+
+def loaded_selection(ds: Dataset) -> Selection:
+    """Return what a loader reads of a dataset, which may be packed."""
+    return ds._rows if isinstance(ds, _PackedView) else ds._selection
 
 
 def selection_of(ds: Dataset) -> Selection:

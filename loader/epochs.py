@@ -4,10 +4,9 @@ import os
 import weakref
 from collections.abc import Generator
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
-from tarfold.loader.batch.batcher import Built
+from tarfold.loader.batch.task import Built
 from tarfold.loader.order.cursor import Cursor, Pass
 from tarfold.loader.order.state import Position
 from tarfold.loader.stream import Stream
@@ -35,7 +34,7 @@ class Epochs:
 
     def begin(self, stream: Stream, persistent: bool) -> Generator[Built, None, None]:
         """Fix where the next pass starts. It reads nothing until a batch is asked for."""
-        current = self.cursor.begin(stream.order.steps, stream.order.global_batch)
+        current = self.cursor.begin(stream.schedule.steps, stream.schedule.global_batch)
         batches = self._run(current, stream, persistent)
         # A generator that is dropped before its start runs none of its code.
         weakref.finalize(batches, self.cursor.close, current).atexit = False
@@ -72,8 +71,8 @@ class Epochs:
             kept.stream.follow(stream)
             return kept
         epoch, step, _ = current.position
-        return _Running(stream, stream.batches(count(epoch) if persistent else [epoch], step), ())
+        return _Running(stream, stream.batches(epoch, step, persistent), ())
 
 
 def _settings(current: Pass, stream: Stream) -> tuple[Any, ...]:
-    return os.getpid(), current.position, stream.rank, stream.order, stream.finish
+    return os.getpid(), current.position, stream.rank, stream.schedule, stream.finish

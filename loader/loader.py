@@ -8,21 +8,25 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
+from itertools import takewhile
 from typing import Any, Literal
 
 import torch
 
 from tarfold import core
-from tarfold.loader.batch.batcher import Batch, Batcher, Built
-from tarfold.loader.batch.forms import make_forms
+from tarfold.loader.batch.padding import Pad
+from tarfold.loader.batch.task import Batch, Built
 from tarfold.loader.batch.transforms import Processes, Transform, snapshot
-from tarfold.loader.dataset import Dataset, selection_of
-from tarfold.loader.decode.crops import Crop, Framing, Size
-from tarfold.loader.decode.labels import Labeller
+from tarfold.loader.dataset import Dataset, loaded_selection
+from tarfold.loader.decode.boxes import Boxes
+from tarfold.loader.decode.crops import Crop
+from tarfold.loader.decode.sounds import Clip
 from tarfold.loader.devices import Pin, Transfer, as_device, transfer_to
 from tarfold.loader.epochs import Epochs
+from tarfold.loader.layout import Layout, lengths_at, step_lengths
+from tarfold.loader.mixes import Mix
 from tarfold.loader.order import state
-from tarfold.loader.order.balance import Balance, Weights
+from tarfold.loader.order.balance import Weights
 from tarfold.loader.order.ranks import (
     Ranks,
     find_ranks,
@@ -31,20 +35,19 @@ from tarfold.loader.order.ranks import (
     require_own_thread,
     thread_replica,
 )
+from tarfold.loader.order.schedule import Buckets, Schedule
 from tarfold.loader.order.spread import TAPES
 from tarfold.loader.order.state import Position
-from tarfold.loader.order.tape import Order, Shuffle
-from tarfold.loader.pitfalls import warn_of_gaps
+from tarfold.loader.order.tape import Shuffle
+from tarfold.loader.pitfalls import warn_of_boxes, warn_of_gaps
 from tarfold.loader.predictions.origin import mark
 from tarfold.loader.prefetch.timing import Meter
+from tarfold.loader.sampling import Sampling
 from tarfold.loader.stream import Stream
 from tarfold.loader.trainers.callers import refuse_second_split
 from tarfold.loader.trainers.guest import Guest
-from tarfold.shards.arguments import by_name, one_of, refuse_option, switch, whole_number
+from tarfold.shards.arguments import refuse_option, switch, text, whole_number
 from tarfold.shards.errors import UsageError
-from tarfold.shards.format.features import LABEL
-from tarfold.shards.format.manifest import digest
-from tarfold.shards.format.media import MAX_PIXELS
 from tarfold.shards.machine import available_cpus
 from tarfold.shards.workers import in_one_process
 
@@ -52,7 +55,7 @@ _LOG = logging.getLogger("tarfold")
 _MOST_THREADS = 32
 _LOGGED_ERRORS = 10
 #: Anything larger is a slip, and would fail only once the memory has run out.
-_MOST_ASKED, _LARGEST_BATCH, _LONGEST = 1024, 2**28, 2**31 - 1
+_MOST_ASKED, _LARGEST_BATCH = 1024, 2**28
 
 
 class Loader(Guest):
@@ -74,8 +77,8 @@ class Loader(Guest):
             gets a seeded NumPy generator.
         batch_transform: The same per batch, on tensors. Both run in the loader's threads.
         image_size: (height, width) to resize every image to, before `transform`.
-        crop: A `RandomCrop` or a `CenterCrop`, made while decoding. It needs `image_size`.
-        pad: By feature, the length to pad to in place of the dataset's longest.
+        crop: A `RandomCrop`, `CenterCrop` or `Letterbox`. It needs `image_size`.
+        pad: By feature, the length to pad to in place of the dataset's longest, or a `Pad`.
         on_error: "mask" masks a sample that cannot be decoded, and counts it in `masked`.
         balance: "classes", or a weight per class as a list or dict: its share of the draws, which
             are with replacement. It implies a shuffle.
@@ -88,11 +91,18 @@ class Loader(Guest):
         processes: Run the transforms in this many processes, for those that hold the GIL.
         pin_memory: Page-locked tensors, for `.cuda(non_blocking=True)`.
         device: Such as "cuda", "xla" or "tpu". Tensors are copied there ahead of the step.
+        steps: The length of an epoch. The next goes on where it has ended.
+        weights: One for each sample, by which they are drawn. It implies a shuffle.
+        bucket: Give each step samples that are of similar length in this feature.
+        boxes: A `Boxes`, which then follow the image's crop, flip and resize.
+        collate: With "list", what varies in shape stays a list of tensors.
+        clip: A `Clip`, to decode only a part of each sound.
+        sample_rate: Resample all sounds to this many Hz.
     """
 
     def __init__(
         self,
-        ds: Dataset,
+        ds: Dataset | Mix,
         batch_size: int,
         shuffle: Shuffle = False,
         seed: int = 0,
@@ -102,7 +112,7 @@ class Loader(Guest):
         batch_transform: Callable[..., Mapping[str, Any]] | None = None,
         image_size: Sequence[int] | None = None,
         crop: Crop | None = None,
-        pad: Mapping[str, int] | None = None,
+        pad: Mapping[str, int | Pad] | None = None,
         on_error: Literal["raise", "mask"] = "raise",
         balance: Weights | None = None,
         rank: int | None = None,
@@ -113,22 +123,19 @@ class Loader(Guest):
         processes: int = 0,
         pin_memory: bool = False,
         device: torch.device | str | int | None = None,
+        steps: int | None = None,
+        weights: Any = None,
+        bucket: str | None = None,
+        boxes: Boxes | None = None,
+        collate: Literal["stack", "list"] = "stack",
+        clip: Clip | None = None,
+        sample_rate: int | None = None,
     ) -> None:
-        if not isinstance(ds, Dataset):
+        if not isinstance(ds, Dataset | Mix):
             raise UsageError(
-                f"Loader takes a Dataset, not {type(ds).__name__}", fix="Dataset(path)"
+                f"Loader takes a Dataset or a mix, not {type(ds).__name__}", fix="Dataset(path)"
             )
-        shuffle = one_of("shuffle", shuffle, True, False, "full")
-        on_error = one_of("on_error", on_error, "raise", "mask")
-        self._selection = selection = selection_of(ds)
         self._batch_size = whole_number("batch_size", batch_size, 1, _LARGEST_BATCH)
-        self._balance = None if balance is None else _balance(ds, balance)
-        self._shuffle: Shuffle = "full" if shuffle == "full" or self._balance else bool(shuffle)
-        self._drop_last = (
-            bool(self._shuffle) if drop_last is None else switch("drop_last", drop_last)
-        )
-        self._tape = selection.tape(seed, None if self._shuffle is True else 1)
-        self._view = selection.rows_for(self._shuffle is True)
         self._ranks = given_ranks(rank, world_size)
         self._persistent = switch("persistent", persistent)
         self._threads = (
@@ -141,29 +148,39 @@ class Loader(Guest):
             Transform.of(transform, "transform"),
             Transform.of(batch_transform, "batch_transform"),
         )
-        chosen, framing = selection.features(features), Framing(_image_size(image_size, crop), crop)
-        decoder = selection.decoder(chosen, framing)
-        lengths = {
-            key: whole_number(f"pad[{key!r}]", length, 1, _LONGEST)
-            for key, length in by_name("pad", pad, "{'tokens': 192}").items()
-        }
-        self._batcher = Batcher(
-            forms=make_forms(chosen, decoder, lengths, transform is not None),
-            decoder=decoder,
-            labeller=Labeller.of(selection.manifest),
-            seed=self._tape.seed,
-            mask_errors=on_error == "mask",
+        layout = Layout.of(
+            features,
+            image_size,
+            crop,
+            boxes,
+            clip,
+            sample_rate,
+            pad,
+            collate,
+            on_error,
+            transform is not None,
         )
+        data = ds if isinstance(ds, Mix) else loaded_selection(ds)
+        sampling = Sampling.of(data, shuffle, seed, drop_last, steps, balance, weights)
+        self._batcher, known = layout.batcher(sampling, bucket is not None), {}
+        if bucket is not None:
+            known[bucket] = lengths_at(sampling, self._batcher, "bucket", text("bucket", bucket))
+            buckets = Buckets(known[bucket], sampling.seed if sampling.shuffle else None)
+            sampling = replace(sampling, bucket=(bucket, buckets))
+        self._sampling, self._fingerprint = sampling, sampling.fingerprint
+        self._lengths = step_lengths(sampling, self._batcher, known, layout.has_transform)
         #: By replica, where replicas are threads that share this loader; else under None.
         self._epochs: dict[int | None, Epochs] = {None: Epochs(Position(0))}
         self._masked = 0
         self._meters: dict[int | None, Meter] = {}
         self._announced: set[Ranks] = set()
-        warn_of_gaps(selection, chosen)
+        for selection, source in zip(sampling.selections, self._batcher.sources, strict=True):
+            warn_of_gaps(selection, source.fetched)
+            warn_of_boxes(source.fetched, layout.framing)
 
     def __setattr__(self, name: str, value: object) -> None:
-        # Some programs note these on a loader, for their trainer.
-        if not (name == "device" or (name, value) == ("batch_size", vars(self).get("_batch_size"))):
+        # Some programs note the batch size on a loader, for their trainer.
+        if not (name == "batch_size" and value == vars(self).get("_batch_size")):
             refuse_option(self, name, OPTIONS, "Loader")
         super().__setattr__(name, value)
 
@@ -173,7 +190,7 @@ class Loader(Guest):
         return self._masked
 
     def __len__(self) -> int:
-        return self._order(self._own_ranks().world_size).steps
+        return self._schedule(self._own_ranks().world_size).steps
 
     def __iter__(self) -> Iterator[Batch]:
         return self._iterate(self._transfer(self._device))
@@ -189,19 +206,19 @@ class Loader(Guest):
 
         It is the same on every rank, and resumes on any number of ranks with the same global batch.
         """
-        order = self._order(self._own_ranks().world_size)
-        return state.save(self._own_epochs().cursor.position, self._tape.number, self._facts(order))
+        facts = self._sampling.facts(self._schedule(self._own_ranks().world_size).global_batch)
+        return state.save(self._own_epochs().cursor.position, self._sampling.order_number, facts)
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Make the next pass go on from `saved`, with the batches of an unbroken run."""
-        tape = self._selection.tape(self._tape.seed, state.order_of(saved, TAPES))
+        sampling = self._sampling.in_order(state.order_of(saved, TAPES))
         world_size, wanted = self._own_ranks().world_size, saved.get("global_batch")
         # Before a launch there seems to be one rank. The next pass checks the real number.
         if self._ranks is None and world_size == 1 and isinstance(wanted, int):
             world_size = max(wanted // self._batch_size, 1)
-        order = self._any_order(world_size)
-        position = state.position_of(saved, self._facts(order), order.steps)
-        self._tape = tape
+        size = self._batch_size * world_size
+        position = state.position_of(saved, sampling.facts(size), sampling.schedule(size).steps)
+        self._sampling = sampling
         for epochs in self._addressed():
             epochs.cursor.move_to(position)
 
@@ -229,12 +246,6 @@ class Loader(Guest):
     def _own_ranks(self) -> Ranks:
         return self._ranks or find_ranks()
 
-    def _facts(self, order: Order) -> dict[str, Any]:
-        weights = digest(self._balance.weights.tolist()) if self._balance else None
-        return state.order_facts(
-            order, self._selection.reader.fingerprint, self._selection.view.digest, weights
-        )
-
     def _addressed(self) -> list[Epochs]:
         """Return the places to move: a replica's thread moves its own, and any other all."""
         return list(self._epochs.values()) if thread_replica() is None else [self._own_epochs()]
@@ -247,9 +258,9 @@ class Loader(Guest):
         transform, batch_transform = map(self._processes.carry, self._transforms)
         share = min(max(available_cpus() // ranks_on_this_host(), 1), _MOST_THREADS)
         stream = Stream(
-            reader=self._selection.reader,
-            view=self._view,
-            order=self._order(world_size),
+            schedule=self._schedule(world_size),
+            lengths=self._lengths,
+            sample_bytes=max(tape.sample_bytes for tape in self._sampling.tapes),
             batcher=replace(self._batcher, transform=transform, batch_transform=batch_transform),
             rank=rank,
             batch_size=self._batch_size,
@@ -260,16 +271,20 @@ class Loader(Guest):
         )
         epochs = self._own_epochs()
         if saved := epochs.cursor.start.global_batch:
-            state.require_same({"global_batch": saved}, {"global_batch": stream.order.global_batch})
+            state.require_same(
+                {"global_batch": saved}, {"global_batch": stream.schedule.global_batch}
+            )
         if ranks not in self._announced:
             self._announced.add(ranks)
             _announce(
-                f"rank {rank} of {world_size} takes {stream.order.steps:,} steps of "
-                f"{self._batch_size:,} per epoch, from {len(self._view):,} samples"
+                f"rank {rank} of {world_size} takes {stream.schedule.steps:,} steps of "
+                f"{self._batch_size:,} per epoch, from {self._sampling.samples:,} samples"
             )
         if not core.is_native:
             _warn_of_plain_python()
-        meter = Meter(stream.threads, stream.reader.store.is_remote)
+        meter = Meter(
+            stream.threads, any(one.reader.store.is_remote for one in self._batcher.sources)
+        )
         self._meters[thread_replica()] = meter
         batches = self._hand_over(in_one_process(epochs.begin(stream, self._persistent)), meter)
         return finish.deliver(batches) if finish else batches
@@ -293,30 +308,29 @@ class Loader(Guest):
             if self._masked <= _LOGGED_ERRORS:
                 last = "; loader.masked counts the rest" if self._masked == _LOGGED_ERRORS else ""
                 _LOG.warning("masked: %s%s", str(error).splitlines()[0], last)
-        mark(built.batch, self._selection.reader.fingerprint)
+        self._batcher.watch.warn()
+        mark(built.batch, self._fingerprint)
         return built.batch
 
     def _own_epochs(self) -> Epochs:
         return self._epochs.setdefault(thread_replica(), Epochs(self._epochs[None].cursor.start))
 
-    def _any_order(self, world_size: int) -> Order:
-        size, draw = self._batch_size * world_size, self._balance.draw if self._balance else None
-        return Order(self._tape, size, self._shuffle, self._drop_last, draw)
-
-    def _order(self, world_size: int) -> Order:
-        order = self._any_order(world_size)
-        if not order.steps:
+    def _schedule(self, world_size: int) -> Schedule:
+        schedule = self._sampling.schedule(self._batch_size * world_size)
+        if not schedule.order.steps:
+            samples = self._sampling.samples
             raise UsageError(
-                f"an epoch has no steps: {len(self._view):,} samples do not fill one batch of "
+                f"an epoch has no steps: {samples:,} samples do not fill one batch of "
                 f"{self._batch_size:,} on each of {world_size} ranks",
                 fix="a smaller batch_size, or drop_last=False"
-                if len(self._view)
+                if samples
                 else "a view that has samples",
             )
-        return order
+        return schedule
 
 
-OPTIONS = frozenset(inspect.signature(Loader).parameters)
+#: The options that may not be set as attributes. Programs were free to use the later ones' names.
+OPTIONS = frozenset(takewhile(lambda name: name != "device", inspect.signature(Loader).parameters))
 
 
 def batches_of(loader: Loader, finish: Transfer | None) -> Generator[Batch, None, None]:
@@ -329,9 +343,14 @@ def share_of(loader: Loader) -> tuple[Ranks, int]:
     return loader._own_ranks(), loader._batch_size
 
 
-def order_of(loader: Loader) -> Order:
-    """Return the order of the caller's next pass."""
-    return loader._order(loader._own_ranks().world_size)
+def schedule_of(loader: Loader) -> Schedule:
+    """Return the schedule of the caller's next pass."""
+    return loader._schedule(loader._own_ranks().world_size)
+
+
+def sampling_of(loader: Loader) -> Sampling:
+    """Return what the loader draws its samples from, and how."""
+    return loader._sampling
 
 
 def transfer_of(loader: Loader, device: torch.device | None) -> Transfer | None:
@@ -363,24 +382,3 @@ def _announce(message: str) -> None:
 def _warn_of_plain_python() -> None:
     """Say that the core is missing. pip hides a failed build, so this may be news."""
     _LOG.warning("tarfold is loading with %s", core.describe())
-
-
-def _balance(ds: Dataset, weights: Weights) -> Balance:
-    if selection_of(ds).manifest.label_kind not in ("class", "multi"):
-        raise UsageError("balance needs classes", fix="convert the data with --label")
-    return Balance.of(weights, ds.table(LABEL)[LABEL], ds.classes)
-
-
-def _image_size(size: Sequence[int] | None, crop: Crop | None) -> Size | None:
-    if crop is not None and not (isinstance(crop, Crop) and size is not None):
-        raise UsageError("crop takes RandomCrop() or CenterCrop(), and needs image_size")
-    if size is None:
-        return None
-    if not isinstance(size, Sequence) or isinstance(size, bytes) or len(size) != 2:
-        raise UsageError(f"image_size must be (height, width), not {size!r}")
-    height, width = (whole_number("image_size", side, 1) for side in size)
-    if height * width > MAX_PIXELS:
-        raise UsageError(
-            f"image_size {height} x {width} is past the limit of {MAX_PIXELS:,} pixels"
-        )
-    return height, width

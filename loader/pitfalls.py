@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tarfold.loader.decode.boxes import likely_boxes
+from tarfold.loader.decode.crops import Framing
 from tarfold.loader.fetch.table import by_shard, read_columns, read_presence
 from tarfold.loader.order.view import View
 from tarfold.loader.selection import Selection
@@ -55,8 +57,20 @@ def warn_of_leaks(whole: Selection, held_out: View, others: View) -> None:
 def warn_of_gaps(selection: Selection, loaded: Sequence[Feature]) -> None:
     """Warn if samples of a view lack the feature that a model would be fed."""
     feature = main_feature(selection.manifest.features)
-    if feature and feature.optional and feature in loaded:
+    if feature and feature.optional and feature in loaded and selection.packing is None:
         present = read_presence(selection.reader, selection.view, feature)
         if not present.all():
             advice = gap_advice(feature, int((~present).sum()), len(present))
             warnings.warn(advice, stacklevel=_CALLER)
+
+
+def warn_of_boxes(loaded: Sequence[Feature], framing: Framing) -> None:
+    """Warn if images are cropped or flipped, and their boxes would be left as they were."""
+    is_cropped = framing.crop and any(one.content == "image" for one in loaded)
+    name = likely_boxes({feature.name: feature for feature in loaded})
+    if is_cropped and not framing.has_boxes and name is not None:
+        warnings.warn(
+            f"{name!r} seems to hold boxes, which will not follow the crop; give "
+            f"boxes=Boxes({name!r}), or leave them out with features=[...]",
+            stacklevel=_CALLER,
+        )

@@ -12,10 +12,12 @@ from tarfold.loader.decode.decoder import Decoder, SampleRun
 from tarfold.loader.decode.image_cache import CachedImageDecoder
 from tarfold.loader.decode.images import ImageDecoder
 from tarfold.loader.decode.labels import Labeller
+from tarfold.loader.decode.sounds import Hearing
 from tarfold.loader.fetch.cache.cached import CachedStore
 from tarfold.loader.fetch.reader import Reader
 from tarfold.loader.fetch.records import parsed
 from tarfold.loader.fetch.table import read_columns, read_table, source_order
+from tarfold.loader.order.packing import Packing
 from tarfold.loader.order.spread import SpreadTape
 from tarfold.loader.order.tape import Tape
 from tarfold.loader.order.view import Blend, Rows, View
@@ -35,6 +37,15 @@ class Selection:
     view: View
     #: Whether images and sounds are decoded.
     decodes: bool
+    #: If its samples are rows that are packed from the view's.
+    packing: Packing | None = None
+
+    def __len__(self) -> int:
+        return len(self.view if self.packing is None else self.packing)
+
+    @property
+    def digest(self) -> str:
+        return self.view.digest if self.packing is None else self.packing.digest
 
     @property
     def manifest(self) -> Manifest:
@@ -67,7 +78,10 @@ class Selection:
         """Return the seeded order of all epochs: this one, or else the one that suits the data."""
         shards = [self.manifest.shards[at] for at in np.bincount(self.view.shards).nonzero()[0]]
         size, samples = sum(one.end for one in shards), sum(one.samples for one in shards)
-        facts = len(self.view), max(size // max(samples, 1), 1), whole_number("seed", seed, 0)
+        if self.packing is not None:
+            size *= len(self.packing.lengths)
+            samples *= len(self.packing.first) - 1
+        facts = len(self), max(size // max(samples, 1), 1), whole_number("seed", seed, 0)
         if (order or self.manifest.order) == 1:
             return Tape(*facts)
         return SpreadTape(*facts, is_compressed=any(shard.restarts for shard in shards))
@@ -75,6 +89,8 @@ class Selection:
     def features(self, names: Sequence[str] | None = None) -> list[Feature]:
         """Return the features to load. One that has no value anywhere is left out."""
         features = self.manifest.features
+        if self.packing is not None:
+            features = tuple(one for one in features if one.key == self.packing.key)
         if names is not None:
             names = texts("features", names)
             known = {LABEL, INDEX, *(name for one in features for name in (one.name, one.key))}
@@ -84,7 +100,7 @@ class Selection:
             features = tuple(one for one in features if one.name in names or one.key in names)
         return [feature for feature in features if feature.present]
 
-    def decoder(self, features: Sequence[Feature], framing: Framing) -> Decoder:
+    def decoder(self, features: Sequence[Feature], framing: Framing, hearing: Hearing) -> Decoder:
         """Make the decoder of these features."""
         store, cached = self.reader.store, {}
         pictures = (one for one in features if self.decodes and one.content == "image")
@@ -92,7 +108,7 @@ class Selection:
         if isinstance(store, CachedStore) and store.keeps_decoded:
             samples = len(self.view)
             cached = {name: CachedImageDecoder.of(images[name], store, samples) for name in images}
-        return Decoder(self.reader.data_url, self.decodes, framing, images, cached)
+        return Decoder(self.reader.data_url, self.decodes, framing, images, cached, hearing)
 
     def sample(self, position: int) -> dict[str, Any]:
         """Load the sample at a position of the view."""
@@ -127,4 +143,4 @@ class Selection:
 
     @cached_property
     def _plain_decoder(self) -> Decoder:
-        return self.decoder(self.features(), Framing())
+        return self.decoder(self.features(), Framing(), Hearing())

@@ -1,24 +1,26 @@
 """One rank's batches, made ahead of the caller: windows are fetched, then their steps are built."""
 
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from itertools import chain, count, repeat
+from itertools import chain, count
 from typing import NamedTuple
 
-from tarfold.loader.batch.batcher import Batch, Batcher, BatchTask, Built
+import numpy as np
+
+from tarfold.loader.batch.batcher import Batcher
+from tarfold.loader.batch.parts import Share
+from tarfold.loader.batch.task import Batch, BatchTask, Built, Fetched
 from tarfold.loader.fetch.cache.cached import CachedStore
-from tarfold.loader.fetch.reader import RawSamples, Reader
-from tarfold.loader.fetch.records import parsed
+from tarfold.loader.order.schedule import Schedule, Stretch
 from tarfold.loader.order.tape import Order
-from tarfold.loader.order.view import Rows
 from tarfold.loader.prefetch.malloc import keep_freed_arrays
 from tarfold.loader.prefetch.threads import Threads, core_workers, thread_pools
 from tarfold.loader.prefetch.timing import TRANSFER, Spent
+from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError
-from tarfold.shards.format.features import Feature
 from tarfold.shards.workers import ahead
 
 #: Tasks under way. Decoding is shared out by sample, so a few keep many threads busy.
@@ -38,10 +40,12 @@ class _Submitted(NamedTuple):
 class Stream:
     """Runs the four stages for one rank, ahead of the caller."""
 
-    reader: Reader
-    view: Rows
-    order: Order
+    schedule: Schedule
     batcher: Batcher
+    #: For each list that is padded to one of several lengths: its length at each position.
+    lengths: Mapping[str, Ints]
+    #: The mean size of a sample as it is stored.
+    sample_bytes: int
     rank: int
     batch_size: int
     threads: int
@@ -57,37 +61,38 @@ class Stream:
         if later.transforms is None or later.transforms != self.transforms:
             self.batcher, self.transforms = later.batcher, later.transforms
 
-    def batches(self, epochs: Iterable[int], first_step: int) -> Generator[Built, None, None]:
+    def batches(self, epoch: int, step: int, is_endless: bool) -> Generator[Built, None, None]:
         """Yield the batches, and any stage's error in its turn. Closing this stops the threads."""
         keep_freed_arrays()
-        size = self.batcher.steps_per_task(self.batch_size, self.order.tape.sample_bytes)
+        size, sources = (
+            self.batcher.steps_per_task(self.batch_size, self.sample_bytes),
+            self.batcher.sources,
+        )
         reads = fetches = threads = depth = 0  # all in the caller's thread
         if self.threads:
-            reads, fetches = self.reader.store.concurrency, 1
+            reads, fetches = max(source.reader.store.concurrency for source in sources), 1
             threads = self.threads + self.processes
             depth = max(min(self.threads, _MOST_AHEAD), _LEAST_AHEAD)
             depth += self.processes if self.batcher.batch_transform else 0
         pools = thread_pools(read=reads, fetch=fetches, decode=threads, build=min(threads, depth))
         with pools as (read, fetch, decode, build), core_workers(self.threads) as workers:
             helpers = Threads(workers, decode)
-            windows = (
-                (epoch, window, skipped, fetch.submit(self._fetch, epoch, window, read, helpers))
-                for epoch, first in zip(epochs, chain([first_step], repeat(0)), strict=False)
-                for window in self.order.windows()
-                if (skipped := max(first - window.start, 0)) < len(window)
+            stretches = (
+                (stretch, fetch.submit(self._fetch, stretch, read, helpers))
+                for stretch in self.schedule.stretches(epoch, step, is_endless)
             )
 
             def submit_tasks() -> Iterator[_Submitted]:
                 numbers = count()
-                for epoch, window, at, raw in ahead(windows, fetches):
-                    while at < len(window):
+                for (cycle, _, left), fetched in ahead(stretches, fetches):
+                    while left:
                         # Images take long, and the first batch must not wait for later ones.
-                        is_early = (number := next(numbers)) < depth and self.batcher.decoder.images
-                        steps = window[at : at + (1 if is_early else size)]
+                        is_early = (number := next(numbers)) < depth and sources[0].decoder.images
+                        steps = left[: 1 if is_early else size]
                         is_timed = number % _TIMED_EVERY == 0 or steps.start == 0
-                        work = partial(self._build, epoch, steps, raw, at, is_timed, helpers)
+                        work = partial(self._build, cycle, steps, fetched, is_timed, helpers)
                         yield _Submitted(work, self.batcher, build.submit(work))
-                        at += len(steps)
+                        left = left[len(steps) :]
 
             yield from chain.from_iterable(map(self._result, ahead(submit_tasks(), depth)))
 
@@ -101,40 +106,57 @@ class Stream:
     def _columns(self) -> range:
         return range(self.rank * self.batch_size, (self.rank + 1) * self.batch_size)
 
-    @property
-    def _features(self) -> list[Feature]:
-        return [form.feature for form in self.batcher.forms.values() if form.feature]
+    def _fetch(self, stretch: Stretch, pool: Executor, threads: Threads) -> tuple[Fetched, float]:
+        self._complete_cache(stretch, pool, threads)
+        lengths = {}
+        if self.lengths:  # which follow from all ranks' samples
+            whole = self.schedule.positions(stretch, range(self.schedule.global_batch))
+            for key, own in self.lengths.items():
+                lengths[key] = self.batcher.forms[key].shortest_fit(own[whole].max(axis=1))
+            positions = whole[:, self._columns.start : self._columns.stop]
+        else:
+            positions = self.schedule.positions(stretch, self._columns)
+        shares = list(self._shares(positions.ravel(), pool))
+        return Fetched(stretch.steps, shares, lengths), time.perf_counter()
 
-    def _fetch(
-        self, epoch: int, window: range, pool: Executor, threads: Threads
-    ) -> tuple[RawSamples, float]:
-        def fetch(steps: range) -> RawSamples:
-            rows = self.view.rows(self.order.positions(epoch, steps, self._columns).ravel())
-            return self.reader.fetch(rows, self._features, pool, self.batcher.decoder.caches)
+    def _shares(self, positions: Ints, pool: Executor) -> Iterator[Share]:
+        sources, start = self.batcher.sources, 0
+        if len(sources) == 1:
+            yield sources[0].fetch(positions, None, pool)
+            return
+        for source in sources:
+            stop = start + len(source.rows)
+            if len(slots := np.flatnonzero((positions >= start) & (positions < stop))):
+                yield source.fetch(positions[slots] - start, slots, pool)
+            start = stop
 
-        is_last = window.stop == self.order.steps and self.order.drop_last
-        if is_last and self.order.shuffle and isinstance(self.reader.store, CachedStore):
-            # The samples that sit out, so that one epoch leaves the cache complete.
-            sitting_out = fetch(range(window.stop, window.stop + 1))
-            sitting_out, _ = parsed(
-                self.reader, sitting_out, self._features, range(self.batch_size)
-            )
-            self.batcher.decoder.keep_images(sitting_out, threads)
-        return fetch(window), time.perf_counter()
+    def _complete_cache(self, stretch: Stretch, pool: Executor, threads: Threads) -> None:
+        """With an epoch's last steps, fetch the samples that sit out, if a cache keeps them."""
+        order, source, stop = self.schedule.order, self.batcher.sources[0], stretch.steps.stop
+        is_last = stop == order.steps and order.drop_last
+        if (
+            is_last
+            and isinstance(order, Order)
+            and order.shuffle
+            and isinstance(source.reader.store, CachedStore)
+        ):
+            positions = order.positions(stretch.epoch, range(stop, stop + 1), self._columns)
+            share = source.fetch(positions.ravel(), None, pool)
+            if part := share.part(range(self.batch_size), None, False, threads):
+                source.decoder.keep_images(part.run.raw, threads)
 
     def _build(
         self,
         epoch: int,
         steps: range,
-        fetched: Future[tuple[RawSamples, float]],
-        skipped: int,
+        fetching: Future[tuple[Fetched, float]],
         is_timed: bool,
         threads: Threads,
     ) -> Iterable[Built]:
-        """Build the batches of some steps, which come after `skipped` others of their window."""
-        raw, fetched_at = fetched.result()
-        spent, start = Spent(fetched_at, is_timed), skipped * self.batch_size
-        task = BatchTask(raw, start, self.order, epoch, steps, self.rank, self._columns, spent)
+        """Build the batches of some steps."""
+        fetched, fetched_at = fetching.result()
+        spent, order = Spent(fetched_at, is_timed), self.schedule.order
+        task = BatchTask(fetched, order, epoch, steps, self.rank, self._columns, spent)
         try:
             return self._run(task, threads)
         except DataError:
@@ -145,9 +167,6 @@ class Stream:
 
     def _run(self, task: BatchTask, threads: Threads) -> list[Built]:
         with task.spent.decoding():
-            samples = range(task.start, task.start + len(task.steps) * self.batch_size)
-            raw, start = parsed(self.reader, task.raw, self._features, samples)
-            task = replace(task, raw=raw, start=start)
             batches = self.batcher.build(task, threads._replace(timer=task.spent.decoding))
             if self.finish is None:
                 return batches

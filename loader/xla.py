@@ -9,7 +9,7 @@ from tarfold.shards.errors import UsageError, needs_extra
 with needs_extra("xla"):
     import torch
 
-    from tarfold.loader.batch.batcher import Batch
+    from tarfold.loader.batch.task import Batch
     from tarfold.loader.devices import as_device
     from tarfold.loader.devices.xla import ToXla, own_device
     from tarfold.loader.loader import OPTIONS, Loader, batches_of, share_of

@@ -10,7 +10,18 @@ import pytest
 from tarfold import beam_jobs
 from tarfold.convert import read_tfrecords
 from tarfold.convert.options import declared
-from tarfold.loader import Cache, CenterCrop, Dataset, Loader, Predictions, RandomCrop
+from tarfold.loader import (
+    Boxes,
+    Cache,
+    CenterCrop,
+    Clip,
+    Dataset,
+    Loader,
+    Pad,
+    Predictions,
+    RandomCrop,
+    mix,
+)
 from tarfold.loader.xla import DeviceLoader
 from tarfold.shards import UsageError
 
@@ -33,14 +44,15 @@ JUNK = {
 FITS = {
     "text": "src out url folder cache path like name columns label id group fold_from table_id "
     "table classes_from train_only only work_dir source unlabelled",
-    "negative": "position columns unlabelled",
-    "huge": "columns disk memory shard_size limit unlabelled",
-    "fraction": "columns unlabelled",
-    "nan": "columns unlabelled",
+    "negative": "position columns unlabelled value",
+    "huge": "columns disk memory shard_size limit unlabelled value",
+    "fraction": "columns unlabelled value seconds",
+    "nan": "columns unlabelled value",
     "dict": "storage_options src source label table train_only only columns",
-    "none": "decode train_only flip decoded persistent pin_memory argmax",
+    "none": "decode train_only flip decoded persistent pin_memory argmax pixels random truncate",
 }
 FITS_HERE = {
+    ("Dataset.packed", "name", "text"): False,
     ("Dataset.split", "train_only", "text"): False,
     ("Dataset.split", "train_only", "dict"): False,
     ("Loader", "features", "dict"): True,  # as `ds.features` is one
@@ -64,6 +76,11 @@ def calls(numbered, tmp_path_factory):
         beam_jobs.convert: source | out,
         beam_jobs.index: source | out,
         beam_jobs.reshard: {"src": numbered} | out,
+        Boxes: {"name": "x"},
+        Clip: {"seconds": 1},
+        Pad: {"lengths": 8},
+        mix: {"views": [ds]},
+        ds.packed: {"name": "x", "length": 8},
         Cache: {"folder": folder, "memory": "1MB"},
         CenterCrop: {},
         RandomCrop: {},

@@ -1,5 +1,6 @@
 """The manual's commands and code run on generated data, and its links lead somewhere."""
 
+import io
 import json
 import re
 import shutil
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import soundfile
 import webdataset
 
 from support import convert_quietly, encode, pixels, run_python, tree, write_records
@@ -79,6 +81,7 @@ def write_data(folder):
     for name, records in {"cells": named, "lesions": lesions, "lesions-512": lesions}.items():
         write_records(folder / name / "0.tfrec", records)
     write_records(folder / "more-lesions/0.tfrec", [{"image": image(99), "target": 1}])
+    write_sequences_boxes_and_sounds(folder, image)
     write_other_sources(folder, [one["image"] for one in named])
     rows = (f"n{n},{n % 3}|{3 + n % 2}\n" for n in range(40))
     (folder / "train.csv").write_text("image_name,target\n" + "".join(rows))
@@ -93,6 +96,23 @@ def write_data(folder):
         with webdataset.TarWriter(str(folder / f"laion-{part:02d}.tar")) as writer:
             for n in range(5 * part, 5 * part + 5):
                 writer.write({"__key__": str(n), "jpg": image(n), "json": {"label": n % 2}})
+
+
+def write_sequences_boxes_and_sounds(folder, image):
+    sides = {"xmin": 0.25, "ymin": 0.25, "xmax": 0.5, "ymax": 0.5}
+    soundfile.write(sound := io.BytesIO(), np.zeros(800), 8000, format="WAV")
+
+    def pet(n):
+        boxes = {f"image/object/bbox/{key}": [at] * (1 + n % 2) for key, at in sides.items()}
+        return boxes | {"image/encoded": image(n), "image/object/class/label": [1] * (1 + n % 2)}
+
+    for name, records in {
+        "books": [{"tokens": np.arange(20 + 7 * n)} for n in range(60)],
+        "web": [{"tokens": np.arange(300 + n)} for n in range(60)],
+        "pets": list(map(pet, range(10))),
+        "birds": [{"audio": sound.getvalue()}] * 10,
+    }.items():
+        convert_quietly(write_records(folder / f"{name}.tfrec", records), folder / f"{name}-shards")
 
 
 def write_other_sources(folder, images):

@@ -53,7 +53,7 @@ def _triple(x: Any, label: Any, ids: Any = None) -> tuple[Any, Any, Any]:
     return x, label, ids
 
 
-def _records(folder: Path, **options: Any) -> Any:
+def shuffled_records(folder: Path, **options: Any) -> Any:
     files = tf.data.Dataset.from_tensor_slices(sorted(map(str, folder.iterdir()))).shuffle(FILES)
     return tf.data.TFRecordDataset(files, **options).shuffle(SHUFFLE_BUFFER)
 
@@ -65,7 +65,9 @@ def best(workload: Workload, root: Path, reads: bool, calls: int, form: str = "p
     """
     auto, parse = calls * available_cpus() or tf.data.AUTOTUNE, partial(_parse, workload)
     folder, packing = workload.data.folder(root, form), "GZIP" if form == "gzip" else ""
-    data = _records(folder, compression_type=packing, num_parallel_reads=auto if reads else None)
+    data = shuffled_records(
+        folder, compression_type=packing, num_parallel_reads=auto if reads else None
+    )
     # Waves, too, are quicker mapped a batch at a time. Only JPEGs must be decoded one by one.
     if workload.data.name == "photos":
         data = data.map(parse, auto, deterministic=False).batch(workload.batch_size)
@@ -83,6 +85,6 @@ def as_on_kaggle(workload: Workload, root: Path) -> Epoch:
 
     auto = tf.data.AUTOTUNE
     folder = workload.data.folder(root, "gzip")
-    data = _records(folder, compression_type="GZIP", num_parallel_reads=auto)
+    data = shuffled_records(folder, compression_type="GZIP", num_parallel_reads=auto)
     data = data.map(partial(_parse, workload), auto).batch(workload.batch_size).prefetch(auto)
     return lambda: (_triple(*map(torch.tensor, batch)) for batch in data.as_numpy_iterator())

@@ -20,6 +20,7 @@ from tarfold.shards.format.index import (
     feature_column,
     index_lists,
     index_schema,
+    length_column,
     read_index_table,
 )
 from tarfold.shards.format.manifest import Manifest
@@ -115,7 +116,8 @@ def _locate(manifest: Manifest, part: pa.RecordBatch) -> Whereabouts:
         if name := feature_column(feature):
             unread.append((feature.source, index_lists(feature, part[name])))
         elif HELD in part.schema.names:
-            held = holds(part[HELD], number)
-            unread.append((feature.source, as_lists(pa.nulls(held.sum()), held, ~held)))
+            held, name = holds(part[HELD], number), length_column(feature, manifest)
+            counts = part[name].fill_null(0).to_numpy() if name else np.zeros(len(part), np.int32)
+            unread.append((feature.source, as_lists(pa.nulls(counts.sum()), counts, ~held)))
     members = pa.table(part.select(list(MEMBER_COLUMNS)))
     return Whereabouts(members, tuple(one.source for one in manifest.features), tuple(unread))

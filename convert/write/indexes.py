@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 import xxhash
 
@@ -15,10 +16,12 @@ from tarfold.shards.format.index import (
     index_bytes,
     index_schema,
     index_values,
+    length_column,
 )
 from tarfold.shards.format.manifest import Manifest
 from tarfold.shards.format.pages import pages_bytes, wants_pages
 from tarfold.shards.format.shard import File, PartedFile
+from tarfold.shards.lists import lengths
 
 
 def index_rows(
@@ -46,6 +49,10 @@ def index_rows(
             columns[name] = index_values(feature, lists[feature.name])
         elif name:
             columns[name] = pa.nulls(len(rows), schema.field(name).type)
+        elif name := length_column(feature, manifest):
+            is_known = HELD in members and feature.name in lists
+            counts = lengths(lists[feature.name]) if is_known else np.zeros(len(rows), np.int32)
+            columns[name] = pa.array(counts, pa.int32(), mask=counts == 0)
     return pa.Table.from_pydict(columns, schema)
 
 

@@ -23,7 +23,8 @@ typedef struct {
 
 static bool place_member(const Gather *job, size_t number, const uint8_t *bytes) {
     const Member *member = &job->members.table[number];
-    size_t start = job->edges ? (size_t)job->edges[number] : number * job->stride;
+    const int64_t *starts = job->edges ? job->edges : job->starts;
+    size_t start = starts ? (size_t)starts[number] : number * job->stride;
     size_t room = job->edges ? (size_t)job->edges[number + 1] - start : job->stride;
     size_t size = job->widens ? (size_t)member->size * 2 : member->size;
     const uint8_t *values = check_member(member, bytes);

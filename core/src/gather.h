@@ -10,8 +10,8 @@ typedef struct {
     Members members;
     uint8_t *out;
     // Member i fills bytes edges[i] to edges[i + 1] of `out`, with zeros after its own. Without
-    // edges, each has `stride` bytes.
-    const int64_t *edges;
+    // edges, each has `stride` bytes: from starts[i] on, or without starts one after the other.
+    const int64_t *edges, *starts;
     size_t stride;
     bool widens; // from int32 to int64
     // Set for each member that was read, passed its check, and fitted.

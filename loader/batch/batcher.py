@@ -1,219 +1,204 @@
 """From raw samples to one batch of tensors, through the user's transforms."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import chain, compress
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
 
 from tarfold.loader.batch.buffers import BufferPool
-from tarfold.loader.batch.collate import channels_first, collate, own_columns
+from tarfold.loader.batch.collate import collate, own_columns
 from tarfold.loader.batch.forms import Form
-from tarfold.loader.batch.gather import can_gather, gather
+from tarfold.loader.batch.packed_rows import packed_entries
+from tarfold.loader.batch.padding import PaddingWatch
+from tarfold.loader.batch.parts import Part, Source, joined
+from tarfold.loader.batch.stacking import Stacker, no_cuts, place_boxes
+from tarfold.loader.batch.task import Batch, BatchTask, Built
 from tarfold.loader.batch.transforms import Apply, Call
+from tarfold.loader.decode.boxes import BOXES, VALID
 from tarfold.loader.decode.crops import Seeds
-from tarfold.loader.decode.decoder import Decoder, SampleRun, is_present
-from tarfold.loader.decode.labels import Labeller
-from tarfold.loader.fetch.reader import RawSamples
-from tarfold.loader.order.tape import Order
+from tarfold.loader.order.packing import Packing
 from tarfold.loader.prefetch.threads import Threads
-from tarfold.loader.prefetch.timing import TRANSFORM, Spent
+from tarfold.loader.prefetch.timing import TRANSFORM
 from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DecodeError, UsageError
 from tarfold.shards.format.features import INDEX, LABEL, MASK
 from tarfold.shards.hashing import derive
 
-Batch = dict[str, Any]
-
+#: In the batches of a mix: each sample's view.
+DATASET = "__dataset__"
 #: Enough for a whole window of small samples, whose neighbours on the disk then take one read, and
 #: for 256 images of 224 x 224.
 _TASK_BYTES = 40 * 2**20
+#: Packed rows take several passes, which are far quicker inside the processor's cache.
+_PACKED_TASK_VALUES = 2**17
 # Keys of the generators, apart from those of the order.
 _SAMPLE_RNG, _BATCH_RNG, _CROP_RNG = 100, 101, 102
-
-
-@dataclass(frozen=True)
-class BatchTask:
-    """One or more consecutive steps of one rank, whose samples lie in `raw` from `start` on."""
-
-    raw: RawSamples
-    start: int
-    order: Order
-    epoch: int
-    steps: range
-    rank: int
-    #: The rank's columns of the global batch.
-    columns: range
-    spent: Spent
-
-    @cached_property
-    def places(self) -> Ints:
-        """Each sample's place in the epoch's global order."""
-        return self.order.places(self.steps, self.columns).ravel()
-
-    @property
-    def real(self) -> int:
-        """How many rows of each step are no padding. A padded step is a task of its own."""
-        first = self.steps.start * self.order.global_batch + self.columns.start
-        return min(max(self.order.tape.samples - first, 0), len(self.columns))
-
-    def single_steps(self) -> Iterator["BatchTask"]:
-        for at in range(len(self.steps)):
-            start = self.start + at * len(self.columns)
-            yield replace(self, start=start, steps=self.steps[at : at + 1])
-
-
-class Built(NamedTuple):
-    """A finished batch, with what the loader counts of it."""
-
-    batch: Batch
-    #: Why real samples were masked.
-    errors: tuple[DecodeError, ...]
-    #: How many rows are real samples.
-    samples: int
-    spent: Spent
 
 
 @dataclass(frozen=True)
 class Batcher:
     """Builds the batches of a task: decodes, transforms and stacks its samples."""
 
+    sources: Sequence[Source]
     forms: dict[str, Form]
-    decoder: Decoder
-    labeller: Labeller | None
     seed: int
     mask_errors: bool
+    watch: PaddingWatch
+    is_mix: bool = False
+    #: Whether what only a transform makes stays a list.
+    as_lists: bool = False
+    #: The key of the image that boxes follow.
+    boxed: str | None = None
     transform: Apply | None = None
     batch_transform: Apply | None = None
     buffers: BufferPool = field(default_factory=BufferPool)
 
     def steps_per_task(self, batch_size: int, stored_bytes: int) -> int:
         """Say how many batches to make at once. In the core, Python's cost is by the call."""
-        forms, decoder = self.forms.values(), self.decoder
+        forms, first = self.forms.values(), self.sources[0]
         if self.transform or self.batch_transform:
             return 1
-        in_core = {name for name, images in decoder.images.items() if images.has_native_jpegs}
-        for feature in filter(None, (form.feature for form in forms)):
-            if decoder.is_decoded_media(feature) and feature.name not in in_core:
-                return 1
+        if isinstance(first.rows, Packing):
+            return max(_PACKED_TASK_VALUES // (batch_size * first.rows.room), 1)
+        for source in self.sources:
+            images = source.decoder.images
+            in_core = {name for name in images if images[name].has_native_jpegs}
+            for feature in source.features.values():
+                if source.decoder.is_decoded_media(feature) and feature.name not in in_core:
+                    return 1
         size = sum(math.prod(f.shape) * np.dtype(f.dtype).itemsize for f in forms if f.dtype)
-        if self.labeller and self.labeller.gives_rows:
-            size += 4 * self.labeller.classes
-        if any(form.dtype is None for form in forms):
+        if first.labeller and first.labeller.gives_rows:
+            size += 4 * first.labeller.classes
+        if any(form.dtype is None or form.varies_by_step for form in forms):
             size += stored_bytes
         return max(_TASK_BYTES // (batch_size * max(size, 1)), 1)
 
     def build(self, task: BatchTask, threads: Threads) -> list[Built]:
         """Work per sample goes to `threads`; the rest is done in this one."""
-        size, real = len(task.columns), task.real
-        seeds = None
-        if self.decoder.framing.is_random:
-            seeds = Seeds((self.seed, task.epoch, _CROP_RNG), task.places)
-        stop = task.start + size * len(task.steps)
-        run = SampleRun(
-            task.raw, task.start, stop, seeds, {} if self.mask_errors else None, threads
-        )
-        entries: dict[str, Any] = {}
-        if self.labeller:
-            entries[LABEL] = self.labeller.batch(run.raw, run.start, run.stop)
-        if self.transform:
-            entries.update(self._transformed(task, run))
-        else:
-            for form in self.forms.values():
-                entries.update(self._feature(form, run))
-        entries[INDEX] = entries.pop(INDEX) if self.transform else run.rows.copy()
-        entries[MASK] = mask = entries.pop(MASK) if self.transform else np.ones(len(run), bool)
-        unpadded = len(run) - size + real
-        mask[unpadded:] = False
+        if len(task.steps) > 1 and any(form.varies_by_step for form in self.forms.values()):
+            return [built for one in task.single_steps() for built in self.build(one, threads)]
+        parts, size = self._parts(task, threads), len(task.columns)
+        entries = self._entries(task, parts)
+        self.watch.count(entries, len(task.slots))
+        unpadded = len(task.slots) - size + task.real
+        entries[MASK][unpadded:] = False
         errors: list[tuple[DecodeError, ...]] = [()] * len(task.steps)
-        for at, error in sorted((run.failures or {}).items()):
-            if at - run.start < unpadded:
-                mask[at - run.start] = False
-                errors[(at - run.start) // size] += (error,)
+        for slot, error in _failures(parts, len(task.slots)):
+            if slot < unpadded:
+                entries[MASK][slot] = False
+                errors[slot // size] += (error,)
         batches = _split(entries, len(task.steps))
         if self.batch_transform:
             batches = [self._transform_batch(batches[0], task)]
-        return [Built(*pair, real, task.spent) for pair in zip(batches, errors, strict=True)]
+        return [Built(*pair, task.real, task.spent) for pair in zip(batches, errors, strict=True)]
+
+    def _parts(self, task: BatchTask, threads: Threads) -> list[Part]:
+        decoder, seeds = self.sources[0].decoder, None
+        if decoder.framing.is_random or decoder.hearing.is_random:
+            seeds = Seeds((self.seed, task.epoch, _CROP_RNG), task.places)
+        if self.batch_transform:  # which then finds gathered arrays in this core's cache
+            has_media = any(map(decoder.is_decoded_media, self.sources[0].features.values()))
+            threads = threads if has_media else threads._replace(workers=None)
+        shares = task.fetched.shares
+        return list(
+            filter(None, (one.part(task.slots, seeds, self.mask_errors, threads) for one in shares))
+        )
+
+    def _entries(self, task: BatchTask, parts: list[Part]) -> Batch:
+        forms = self.forms | {key: self.forms[key].padded_to(n) for key, n in task.lengths.items()}
+        rows, entries = joined(parts, lambda part: part.rows.copy()), Batch()
+        if self.sources[0].labeller:
+            entries[LABEL] = joined(parts, _labels)
+        if self.transform:
+            entries.update(self._stacked(forms, self._transformed(task, parts), rows))
+        elif parts[0].packed:
+            entries.update(packed_entries(parts, next(iter(forms.values())).fill))
+        else:
+            entries.update(Stacker(parts, rows, self.buffers).entries(forms, self.boxed))
+        entries[INDEX] = entries.pop(INDEX, rows)
+        entries[MASK] = entries.pop(MASK) if self.transform else np.ones(len(rows), bool)
+        if self.is_mix:
+            entries[DATASET] = joined(parts, lambda one: np.full(len(one.rows), one.source.number))
+        return entries
 
     def _transform_batch(self, batch: Batch, task: BatchTask) -> Batch:
         assert self.batch_transform is not None
         (step,) = task.steps
-        own = {key: batch[key] for key in (LABEL, INDEX, MASK) if key in batch}
+        own = {key: batch[key] for key in (LABEL, INDEX, MASK, DATASET) if key in batch}
         call = Call(batch, derive(self.seed, task.epoch, _BATCH_RNG, step, task.rank), step)
         with task.spent.on(TRANSFORM):
             return own | self.batch_transform([call])[0]
 
-    def _feature(self, form: Form, run: SampleRun) -> Batch:
-        feature = form.feature
-        assert feature is not None
-        if can_gather(form):
-            if self.batch_transform:  # which then finds the batch in this core's cache
-                run = run.part(range(len(run)))
-            return gather(form, run, self.buffers)
-        if form.is_image and not feature.list_axes:
-            return self._images(form, run)
-        if self.decoder.is_decoded_media(feature) and not form.is_image:
-            parts = run.threads.share_out(
-                lambda numbers: self.decoder.values(feature, run.part(numbers)), range(len(run))
-            )
-            values = list(chain.from_iterable(parts))
-        else:
-            values = self.decoder.values(feature, run)
-        return collate(form, values, run.rows, self.buffers)
-
-    def _images(self, form: Form, run: SampleRun) -> Batch:
-        """Decode straight into the batch."""
-        feature = form.feature
-        assert feature is not None
-        out = self.buffers.empty((len(run), *form.shape), feature.dtype or "")
-        entries, outs = {form.key: channels_first(form, out)}, list(out)
-        if form.present_key:
-            entries[form.present_key] = present = is_present(feature, run)
-            out[~present] = 0
-            outs = list(compress(outs, present))
-        self.decoder.fill_images(feature, run, outs)
-        return entries
-
-    def _transformed(self, task: BatchTask, run: SampleRun) -> Batch:
-        parts = run.threads.share_out(
-            lambda numbers: self._transform_run(task, run.part(numbers)), range(len(run))
-        )
-        samples = list(chain.from_iterable(parts))
+    def _stacked(self, forms: dict[str, Form], samples: list[Batch], rows: Ints) -> Batch:
+        """Stack what a transform has returned."""
         keys = dict.fromkeys(chain.from_iterable(samples))
         # An optional feature keeps its place in a batch in which no sample has it.
-        keys.update({form.key: None for form in self.forms.values() if form.present_key})
-        for form in self.forms.values():
-            if form.pad and form.key not in keys:
+        keys.update({form.key: None for form in forms.values() if form.present_key})
+        for form in forms.values():
+            if form.pad and form.key not in keys and not isinstance(self.sources[0].rows, Packing):
                 raise UsageError(
                     f"pad names {form.key!r}, which the transform does not return",
                     found=", ".join(map(str, keys)),
                 )
-        rows = run.rows
         entries = own_columns(samples, rows)
         for key in keys:
             if key not in (INDEX, MASK):
-                values = [sample.get(key) for sample in samples]
-                entries.update(
-                    collate(self.forms.get(key) or Form(key), values, rows, self.buffers)
-                )
+                form = forms.get(key) or Form(key, is_listed=self.as_lists and key != LABEL)
+                entries.update(collate(form, [one.get(key) for one in samples], rows, self.buffers))
         return entries
 
-    def _transform_run(self, task: BatchTask, run: SampleRun) -> list[Batch]:
-        assert self.transform is not None
+    def _transformed(self, task: BatchTask, parts: list[Part]) -> list[Batch]:
+        def transformed(part: Part) -> list[Batch]:
+            places, count = task.places[part.slots].tolist(), len(part.rows)
+            packed = (
+                packed_entries([part], next(iter(self.forms.values())).fill)
+                if part.packed
+                else None
+            )
+
+            def some(numbers: range) -> list[Batch]:
+                own = slice(numbers.start, numbers.stop)
+                if packed:
+                    columns = {key: list(array[own]) for key, array in packed.items()}
+                else:
+                    columns = self._columns(part._replace(run=part.run.part(numbers)))
+                columns[INDEX] = part.rows[own].tolist()
+                if self.is_mix:
+                    columns[DATASET] = [part.source.number] * len(numbers)
+                return self._apply(task, columns, places[own])
+
+            return list(chain.from_iterable(part.run.threads.share_out(some, range(count))))
+
+        samples: list[Batch] = joined(parts, transformed)
+        return samples
+
+    def _columns(self, part: Part) -> dict[str, list[Any]]:
+        """Decode a part's samples as a transform sees them."""
+        source, run = part.source, part.run
+        cuts = no_cuts(len(run))
         columns = {
-            key: self.decoder.values(form.feature, run)
-            for key, form in self.forms.items()
-            if form.feature
+            key: source.decoder.values(feature, run, cuts if key == self.boxed else None)
+            for key, feature in source.features.items()
         }
-        columns[INDEX] = run.rows.tolist()
-        if self.labeller:
-            columns[LABEL] = self.labeller.samples(run.raw, run.start, run.stop)
+        if self.boxed:
+            boxes, valid, counts = place_boxes(part, cuts)
+            columns[BOXES], columns[VALID] = (
+                np.split(one, counts.cumsum()[:-1]) for one in (boxes, valid)
+            )
+        columns[INDEX] = []  # for its place among the keys
+        if source.labeller:
+            columns[LABEL] = source.labeller.samples(run.raw, run.start, run.stop)
+        return columns
+
+    def _apply(
+        self, task: BatchTask, columns: dict[str, list[Any]], places: list[int]
+    ) -> list[Batch]:
+        assert self.transform is not None
         key = derive(self.seed, task.epoch, _SAMPLE_RNG)
-        places = task.places[run.start - task.start : run.stop - task.start].tolist()
         calls = [
             Call(
                 {name: values[at] for name, values in columns.items() if values[at] is not None},
@@ -224,6 +209,20 @@ class Batcher:
         ]
         with task.spent.on(TRANSFORM):
             return self.transform(calls)
+
+
+def _labels(part: Part) -> Any:
+    assert part.source.labeller is not None
+    return part.source.labeller.batch(part.run.raw, part.run.start, part.run.stop)
+
+
+def _failures(parts: list[Part], count: int) -> list[tuple[int, DecodeError]]:
+    """List the slot of each sample that could not be decoded, with the reason."""
+    found = {}
+    for _, run, slots, _ in parts:
+        for at, error in (run.failures or {}).items():
+            found[int(np.arange(count)[slots][at - run.start])] = error
+    return sorted(found.items())
 
 
 def _split(entries: dict[str, Any], steps: int) -> list[Batch]:

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from tarfold.loader.batch.buffers import BufferPool
-from tarfold.loader.batch.forms import Form
+from tarfold.loader.batch.forms import Form, require_fill
 from tarfold.shards.arguments import wrong
 from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError
@@ -37,6 +37,10 @@ def collate(form: Form, values: list[Any], rows: Ints, pool: BufferPool) -> dict
         entries[form.present_key] = present
     if form.is_objects and not any(isinstance(v, np.ndarray | torch.Tensor) for v in values):
         return entries
+    if form.is_listed and not all(
+        isinstance(v, Number) or getattr(v, "ndim", 1) == 0 for v in values
+    ):
+        return entries | {form.key: [_as_tensors(form, value) for value in values]}
     from_torch = [isinstance(leaf, torch.Tensor) for leaf in _leaves(values)]
     if not from_torch and form.dtype is None:
         return entries
@@ -97,11 +101,43 @@ def too_long(form: Form, row: int, size: int, limit: int, axis: int = 0) -> Data
         f"but is padded to {limit}",
         fix="a transform that cuts it, or gives all one shape under another key"
         if axis
-        else f"pad={{{form.key!r}: {size}}} or more, or a transform that cuts it",
+        else f"pad={{{form.key!r}: {size}}} or more, or Pad({limit}, truncate=True) to cut it",
     )
 
 
+def _as_tensors(form: Form, value: Any) -> Any:
+    """Turn one sample's value into a tensor, or into lists of them where its items differ."""
+    is_list = bool(form.feature.list_axes if form.feature else form.shape)
+    if value is None and not is_list:
+        return None
+    if form.dtype and (value is None or (isinstance(value, list) and not value)):
+        value = np.zeros((0, *form.shape[1:]), form.dtype)
+    if isinstance(value, torch.Tensor):
+        return value
+    try:
+        arrays = _as_arrays(value)
+    except _NotNumbersError:
+        return value
+
+    def tensors(part: Nested) -> Any:
+        if isinstance(part, list):
+            if len({getattr(one, "shape", id(one)) for one in part}) != 1 or isinstance(
+                part[0], list
+            ):
+                return list(map(tensors, part))
+            part = np.stack(part)
+        tensor = torch.from_numpy(np.require(part, requirements=["C", "W"]).reshape(part.shape))
+        return tensor.movedim(-1, -3) if form.is_image and tensor.ndim >= 3 else tensor
+
+    return tensors(arrays)
+
+
 def _stack(form: Form, values: list[Nested], rows: Ints, pool: BufferPool) -> dict[str, Any]:
+    if form.padding:
+        lists = [value for value in values if value is not None and _extent(value)]
+        form = form.fitted(max(map(len, lists), default=0))
+        if form.truncates and lists:
+            values = [value if value is None else value[: form.pad] for value in values]
     shapes = [_extent(value) for value in values if value is not None]
     found = max(shapes, key=len, default=())
     dtypes = {leaf.dtype for leaf in _leaves(values)}
@@ -115,7 +151,8 @@ def _stack(form: Form, values: list[Nested], rows: Ints, pool: BufferPool) -> di
         shape = (form.pad or 0, *found[1:]) if padded else found
     out = pool.empty((len(values), *shape), _common_dtype(dtypes) if dtypes else form.dtype or "")
     if padded or len(shapes) < len(values):
-        out.fill(0)
+        require_fill(form.key, form.fill, out.dtype)
+        out.fill(form.fill)
     for at, value in enumerate(values):
         try:
             if value is not None:

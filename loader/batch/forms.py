@@ -1,9 +1,14 @@
 """The shape that each feature has in a batch. It follows from the schema, so it never changes."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
+
+from tarfold.loader.batch.padding import Pad, listed_lengths
 from tarfold.loader.decode.decoder import Decoder
+from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import UsageError
 from tarfold.shards.format.features import Feature, free_name, varies
 from tarfold.shards.format.media import NUMBER_SUFFIXES
@@ -24,6 +29,10 @@ class Form:
     padded_axes: int = 0
     #: The user's own length for the first axis.
     pad: int | None = None
+    #: All that the user has said of its padding.
+    padding: Pad | None = None
+    #: Whether it stays a list of tensors, as `collate="list"` asks.
+    is_listed: bool = False
     #: Whether values that all have one shape stay as they are, and are not padded.
     pads_if_needed: bool = False
     #: The keys beside it, where it needs them.
@@ -31,6 +40,32 @@ class Form:
     length_key: str | None = None
     step_length_key: str | None = None
     shape_key: str | None = None
+
+    @property
+    def fill(self) -> float:
+        return self.padding.value if self.padding else 0
+
+    @property
+    def truncates(self) -> bool:
+        return bool(self.padding and self.padding.truncate)
+
+    @property
+    def varies_by_step(self) -> bool:
+        return self.padding is not None and len(listed_lengths(self.padding)) != 1
+
+    def padded_to(self, length: int) -> "Form":
+        shape = (length, *self.shape[1:]) if self.padded_axes else self.shape
+        return replace(self, pad=length, shape=shape)
+
+    def shortest_fit(self, longest: Ints) -> Ints:
+        """Choose a listed length for each of some steps, whose longest values are given."""
+        lengths = np.array(listed_lengths(self.padding) if self.padding else ())
+        return lengths.take(lengths.searchsorted(longest), mode="clip")
+
+    def fitted(self, longest: int) -> "Form":
+        """Return the form for a batch whose longest value is known."""
+        is_fitted = self.padding and not listed_lengths(self.padding)
+        return self.padded_to(max(longest, 1)) if is_fitted else self
 
     @property
     def is_objects(self) -> bool:
@@ -46,12 +81,26 @@ class Form:
 
 
 def make_forms(
-    features: Sequence[Feature], decoder: Decoder, pad: Mapping[str, int], has_transform: bool
+    features: Sequence[Feature],
+    decoder: Decoder,
+    pad: Mapping[str, Pad],
+    has_transform: bool,
+    as_lists: bool,
 ) -> dict[str, Form]:
     """Work out the form of each feature, and of each new key that `pad` names."""
-    keys = {feature.key for feature in features}
-    forms = {f.key: _form(f, decoder, pad.get(f.key), keys, has_transform) for f in features}
-    for key, length in pad.items():
+    keys, forms = {feature.key for feature in features}, {}
+    longest = {key: max(listed_lengths(one), default=1) for key, one in pad.items()}
+    for feature in features:
+        key = feature.key
+        form = _form(feature, decoder, longest.get(key), keys, has_transform or as_lists)
+        is_clipped = feature.content == "audio" and decoder.hearing.clip and feature.single
+        sizes_differ = form.is_image and varies(feature.shape) and not decoder.framing.size
+        if as_lists and key not in pad and not is_clipped and (form.padded_axes or sizes_differ):
+            form = Form(
+                key, feature, form.dtype, form.shape, is_listed=True, present_key=form.present_key
+            )
+        forms[key] = form
+    for key, length in longest.items():
         if key not in forms and has_transform:
             forms[key] = Form(key, pad=length, length_key=free_name(f"{key}.length", keys))
         elif not has_transform and not (key in forms and _can_pad(forms[key])):
@@ -60,7 +109,20 @@ def make_forms(
                 f"pad names {key!r}, which is no loaded list of numbers",
                 found=", ".join(lists) or "none",
             )
+        forms[key] = replace(forms[key], padding=pad[key])
+        if forms[key].dtype and not has_transform:
+            require_fill(key, pad[key].value, forms[key].dtype)
     return forms
+
+
+def require_fill(key: str, value: float, dtype: Any) -> None:
+    """Refuse a padding value that a type cannot hold."""
+    if np.dtype(dtype).kind in "iub":
+        least, most = (
+            (0, 1) if np.dtype(dtype) == bool else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        )
+        if not (least <= value <= most and value == int(value)):
+            raise UsageError(f"{key!r} is {np.dtype(dtype)}, and cannot be padded with {value}")
 
 
 def _can_pad(form: Form) -> bool:
@@ -93,7 +155,7 @@ def _form(
             raise UsageError(
                 f"the images of {feature.key!r} differ in size, so they cannot be stacked",
                 found=feature.describe(),
-                fix="image_size=(224, 224), or a transform that gives them one size",
+                fix="image_size=(224, 224), collate='list', or a transform that sizes them",
             )
         padded = len(lists) if pad or varies(lists) else 0
         item_varies = False

@@ -7,7 +7,7 @@ arithmetic.
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import NamedTuple
 
@@ -119,7 +119,12 @@ class CenterCrop:
         return (self.fraction,)
 
 
-Crop = RandomCrop | CenterCrop
+@dataclass(frozen=True)
+class Letterbox:
+    """The whole image in its own proportions, in the middle of `image_size`, with zeros around."""
+
+
+Crop = RandomCrop | CenterCrop | Letterbox
 
 
 def _rise(*numbers: float) -> bool:
@@ -183,6 +188,13 @@ class Framing:
 
     size: Size | None = None
     crop: Crop | None = None
+    #: Whether boxes follow the images, so that each image's cut must be known.
+    has_boxes: bool = field(default=False, repr=False)
+
+    @property
+    def caches_whole(self) -> bool:
+        """Whether a cache must keep images uncut."""
+        return self.is_random or self.has_boxes
 
     @property
     def is_random(self) -> bool:
@@ -193,6 +205,10 @@ class Framing:
         height, width, _ = extent
         if self.size is None or self.crop is None:
             return Cut.whole(extent, self._scale(extent, height, width))
+        if isinstance(self.crop, Letterbox):
+            _, _, rows, columns = self.windows(np.array([Cut.whole(extent, 1)]))[0].tolist()
+            room = min(height // rows, width // columns)
+            return Cut.whole(extent, _largest_scale(room, extent))
         box = self.crop._box(seed, self.size, height, width)
         scale = self._scale(extent, box.height, box.width)
         return Cut(height, width, scale, *box.shrunk(scale))
@@ -203,9 +219,27 @@ class Framing:
             cuts = [self.cut(Extent(*one), seeds.at(n)) for n, one in enumerate(extents.tolist())]
             return np.array(cuts, np.int64).reshape(len(extents), len(Cut._fields))
         out = np.empty((len(extents), len(Cut._fields)), np.int64)
+        if isinstance(self.crop, Letterbox):
+            sides, out[:] = extents[:, :2], 0
+            out[:, :2] = sides
+            room = (sides // self.windows(out)[:, 2:]).min(axis=1).clip(1, extents[:, 2].clip(1))
+            out[:, 2] = scales = np.take(SCALES, np.searchsorted(SCALES, room, "right") - 1)
+            out[:, 5:7] = -(-sides // scales[:, None])
+            return out
         size, crop = self.size or (0, 0), self.crop._numbers if self.crop else ()
         core.native.choose_cuts(size, crop, derive(*seeds.context), seeds.places, extents, out)
         return out
+
+    def windows(self, cuts: Ints) -> Ints:
+        """Return the top, left, height and width that each row of `Cut` fills in its result."""
+        windows = np.zeros((len(cuts), 4), np.int64)
+        windows[:, 2:] = self.size or cuts[:, 5:7]
+        if self.size and isinstance(self.crop, Letterbox):
+            sides = cuts[:, :2].clip(1)
+            fitted = np.rint(sides * (self.size / sides).min(axis=1, keepdims=True))
+            windows[:, 2:] = fitted.clip(1)
+            windows[:, :2] = (self.size - windows[:, 2:]) // 2
+        return windows
 
     def scales(self, extent: Extent) -> list[int]:
         """List the scales that any seed's cut of this image may have."""
@@ -217,4 +251,8 @@ class Framing:
 
     def _scale(self, extent: Extent, rows: int, columns: int) -> int:
         room = min(rows // self.size[0], columns // self.size[1]) if self.size else 1
-        return max(scale for scale in SCALES if scale <= max(min(room, extent.most_scale), 1))
+        return _largest_scale(room, extent)
+
+
+def _largest_scale(room: int, extent: Extent) -> int:
+    return max(scale for scale in SCALES if scale <= max(min(room, extent.most_scale), 1))

@@ -1,20 +1,20 @@
 """From raw samples to the values that `ds[i]` and a transform see."""
 
-import io
 import json
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tarfold.loader.decode.crops import Framing, Seeds
+from tarfold.loader.decode.crops import Cut, Framing, Seeds
 from tarfold.loader.decode.image_cache import CachedImageDecoder
 from tarfold.loader.decode.image_log import DecodedImages
 from tarfold.loader.decode.images import ImageDecoder, ImageJob
+from tarfold.loader.decode.sounds import Hearing
 from tarfold.loader.fetch.lookup import item_bytes
 from tarfold.loader.fetch.ragged import counts_of
 from tarfold.loader.fetch.reader import RawSamples
@@ -23,13 +23,7 @@ from tarfold.shards.arrays import Ints, edges_of
 from tarfold.shards.errors import DecodeError, needs_extra
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.index import feature_column
-from tarfold.shards.format.media import (
-    AUDIO_FORMATS,
-    ENCODED_SUFFIXES,
-    NUMBER_SUFFIXES,
-    lossy_format,
-    media_format,
-)
+from tarfold.shards.format.media import ENCODED_SUFFIXES, NUMBER_SUFFIXES
 from tarfold.shards.format.members import npy_numbers, unzipped
 from tarfold.shards.format.tar import npy_array
 
@@ -44,7 +38,7 @@ class SampleRun:
     raw: RawSamples
     start: int
     stop: int
-    #: One for each of these samples, if their images are cropped at random.
+    #: One for each of these samples, if their images or sounds are cut at random.
     seeds: Seeds | None = None
     failures: Failures = None
     threads: Threads = Threads()  # noqa: RUF009 (a tuple)
@@ -81,6 +75,7 @@ class Decoder:
     images: Mapping[str, ImageDecoder]
     #: The same, if there is a cache of decoded images.
     cached: Mapping[str, CachedImageDecoder]
+    hearing: Hearing
 
     @property
     def caches(self) -> dict[str, DecodedImages]:
@@ -95,15 +90,18 @@ class Decoder:
             return (*self.framing.size, feature.item_shape[2])
         return feature.item_shape
 
-    def values(self, feature: Feature, run: SampleRun) -> list[Any]:
-        """Decode each sample's value, or None. Arrays are the caller's to change."""
+    def values(self, feature: Feature, run: SampleRun, cuts: Ints | None = None) -> list[Any]:
+        """Decode each sample's value, or None. Arrays are the caller's to change.
+
+        `cuts` takes each sample's row of `Cut`, if the feature is one image.
+        """
         if feature.storage == "inline":
             return _inline_values(feature, run)
         if feature.storage == "packed":
             items: Any = _packed_items(feature, run)
             counts = packed_lengths(feature, run)
         else:
-            items = self._member_items(feature, run)
+            items = self._member_items(feature, run, cuts)
             counts = counts_of(run.raw.stored[feature.name], run.start, run.stop)
         steps = index_column(feature, run) if feature.steps else [None] * len(run)
         bounds, present = pairwise(edges_of(counts).tolist()), is_present(feature, run).tolist()
@@ -112,16 +110,24 @@ class Decoder:
             for (begin, end), own_steps, there in zip(bounds, steps, present, strict=True)
         ]
 
-    def fill_images(self, feature: Feature, run: SampleRun, outs: list[Any]) -> None:
+    def fill_images(
+        self, feature: Feature, run: SampleRun, outs: list[Any], cuts: Ints | None = None
+    ) -> None:
         """Decode the feature's members into `outs`. One that is None gets a new array."""
         members = run.raw.members(feature.name, run.start, run.stop)
         seeds = run.seeds or Seeds.unused(len(run))
         if feature.optional or feature.list_axes:
             seeds = seeds.only(run.owners(feature))  # a sample's images are cropped alike
         job = ImageJob(members, seeds, outs, run.threads)
+        if cuts is not None:
+            job = replace(job, cuts=np.zeros((len(members), len(Cut._fields)), np.int64))
         (self.cached or self.images)[feature.name].decode(job)
+        job.paste_insets()
+        if cuts is not None and job.cuts is not None:
+            job.cuts[list(job.errors)] = 0
+            cuts[run.owners(feature)] = job.cuts
         for at, cause in sorted(job.errors.items()):
-            self._fail(feature, run, int(run.owners(feature)[at]), cause)
+            self.fail(feature, run, int(run.owners(feature)[at]), cause)
             if outs[at] is None or self.images[feature.name].shape is None:
                 outs[at] = np.empty(self.item_shape(feature), feature.dtype)
             outs[at][...] = 0
@@ -131,12 +137,12 @@ class Decoder:
         for name, decoder in self.cached.items():
             decoder.keep(raw.members(name, 0, len(raw.rows)), threads)
 
-    def _member_items(self, feature: Feature, run: SampleRun) -> list[Any]:
+    def _member_items(self, feature: Feature, run: SampleRun, cuts: Ints | None) -> list[Any]:
         """Decode all of the feature's members, one sample after the other."""
         members = run.raw.members(feature.name, run.start, run.stop)
         if feature.name in self.images:
             outs = self.images[feature.name].new_outs(len(members))
-            self.fill_images(feature, run, outs)
+            self.fill_images(feature, run, outs, cuts)
             return outs
         pairs = zip(members.data(), run.owners(feature).tolist(), strict=True)
         return [self._item(feature, data, run, owner) for data, owner in pairs]
@@ -151,16 +157,16 @@ class Decoder:
         try:
             if feature.content == "encoded":
                 return _decode_member(bytes(data), feature)
-            return _decode_audio(data, feature)
+            return self.hearing.decode(data, feature, run.seeds.at(owner) if run.seeds else 0)
         except (ImportError, MemoryError):
             raise
         except Exception as cause:  # each decoder has errors of its own
-            self._fail(feature, run, owner, cause)
+            self.fail(feature, run, owner, cause)
         if feature.content == "encoded":
             return 0 if feature.formats[0] in NUMBER_SUFFIXES else None
-        return np.zeros(self.item_shape(feature), feature.dtype)
+        return self.hearing.silence(feature)
 
-    def _fail(self, feature: Feature, run: SampleRun, owner: int, cause: Exception) -> None:
+    def fail(self, feature: Feature, run: SampleRun, owner: int, cause: Exception) -> None:
         """Raise that a sample cannot be decoded, or note it among the run's failures."""
         row = int(run.rows[owner])
         error = DecodeError(
@@ -190,6 +196,20 @@ def packed_lengths(feature: Feature, run: SampleRun) -> Ints:
     lengths = np.zeros(len(run), np.int64)
     lengths[column.present[run.start : run.stop]] = sizes // item_bytes(feature)
     return lengths
+
+
+def flat_numbers(feature: Feature, run: SampleRun) -> tuple[NDArray[Any], Ints]:
+    """Return the items of a plain list, all samples' end to end, and each sample's count."""
+    if name := feature_column(feature):
+        column = run.raw.numbers[name]
+        return column.between(run.start, run.stop), counts_of(column, run.start, run.stop)
+    return _packed_items(feature, run), packed_lengths(feature, run)
+
+
+def is_flat(feature: Feature) -> bool:
+    """Say whether `flat_numbers` can read a feature."""
+    is_numeric = feature.content in ("number", "array")
+    return is_numeric and feature.storage != "members" and feature.steps is None
 
 
 def _packed_items(feature: Feature, run: SampleRun) -> NDArray[Any]:
@@ -243,19 +263,3 @@ def _decode_member(data: bytes, feature: Feature) -> Any:
     with needs_extra("torch"):
         from webdataset.autodecode import decoders
     return decoders[suffix](data)
-
-
-def _decode_audio(data: memoryview, feature: Feature) -> NDArray[Any]:
-    """Decode a sound as [frames, channels] from -1 to 1, as `tf.audio.decode_wav` does."""
-    import soundfile
-
-    if (encoding := media_format(data) or lossy_format(data)) not in AUDIO_FORMATS:
-        raise ValueError(f"its {len(data):,} bytes are no sound file")
-    with soundfile.SoundFile(io.BytesIO(data)) as file:
-        if file.frames > feature.item_shape[0]:
-            raise ValueError("its header does not give its length")
-        sound: NDArray[Any] = file.read(dtype=feature.dtype, always_2d=True)
-        # Without an optional header, an MP3's length is an estimate.
-        if len(sound) != file.frames and (encoding != "mp3" or not len(sound)):
-            raise ValueError(f"it ends after {len(sound):,} of its {file.frames:,} frames")
-    return sound

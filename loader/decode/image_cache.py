@@ -39,6 +39,7 @@ class CachedImageDecoder:
         feature = decoder.feature
         kind = (feature.name, feature.dtype, feature.item_shape[2], feature.mask)
         recipe = repr((_PIXELS_VERSION, core.is_native, kind, decoder.framing))
+        recipe += " whole" * (decoder.framing.caches_whole and not decoder.framing.is_random)
         images = samples * math.prod(most for _, most in feature.list_axes)
         return cls(decoder, DecodedImages(store, recipe, images * _most_bytes(decoder)))
 
@@ -65,12 +66,13 @@ class CachedImageDecoder:
             self.cache.add({key: image for key, image in pairs if image is not None})
 
     def _decode_to_keep(self, members: Members, threads: Threads) -> list[Decoded | None]:
-        """Decode images whole for a random crop, and else as they go into a batch."""
+        """Decode images whole for a random crop or for boxes, and else as they go into a batch."""
         decoder, count = self.decoder, len(members)
-        if decoder.framing.is_random:
+        if decoder.framing.caches_whole:
             return decoder.decode_whole(members, threads)
         job = ImageJob(members, Seeds.unused(count), decoder.new_outs(count), threads)
         decoder.decode(job)
+        job.paste_insets()
         return [
             None if at in job.errors else Decoded(Extent(*pixels.shape[:2]), {1: pixels})
             for at, pixels in enumerate(job.outs)
@@ -80,7 +82,7 @@ class CachedImageDecoder:
         """Fill these images from the cache. Returns those whose pixels failed their check."""
         feature, framing = self.decoder.feature, self.decoder.framing
         found = self.cache.find(keys)
-        cuts = (framing if framing.is_random else Framing()).cuts(
+        cuts = (framing if framing.caches_whole else Framing()).cuts(
             found.extents, job.seeds.only(hits)
         )
         levels, outs = found.at_scales(cuts), self.decoder.make_outs(job, hits, cuts)
@@ -108,7 +110,7 @@ def _most_bytes(decoder: ImageDecoder) -> int:
     """Return the size of the largest image in the cache."""
     feature, framing = decoder.feature, decoder.framing
     height, width, channels = feature.item_shape
-    if framing.is_random:
+    if framing.caches_whole:
         extent = Extent(height, width, 8 if "jpeg" in feature.formats else 1)
         wholes = (Cut.whole(extent, scale) for scale in framing.scales(extent))
         pixels = sum(cut.rows * cut.columns for cut in wholes)

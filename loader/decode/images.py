@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from tarfold import core
-from tarfold.loader.decode.crops import SCALES, Cut, Extent, Framing, Seeds
+from tarfold.loader.decode.crops import SCALES, Cut, Extent, Framing, Letterbox, Seeds
 from tarfold.loader.decode.pixels import Decoded, Pixels, core_takes, decode_image, resize
 from tarfold.loader.fetch.members import Members
 from tarfold.loader.prefetch.threads import Threads
@@ -27,6 +27,16 @@ class ImageJob:
     threads: Threads
     #: Why images could not be decoded, by their numbers here.
     errors: dict[int, Exception] = field(default_factory=dict)
+    #: Takes a row of `Cut` for each image, where boxes must follow.
+    cuts: Ints | None = None
+    #: For an image that fills only a part of its output: that part, and the array that it goes to.
+    insets: dict[int, tuple[Pixels, Pixels]] = field(default_factory=dict)
+
+    def paste_insets(self) -> None:
+        """Finish the outputs, once all images are decoded."""
+        for part, pixels in self.insets.values():
+            if pixels is not part:
+                part[...] = pixels
 
 
 @dataclass(frozen=True)
@@ -73,6 +83,12 @@ class ImageDecoder:
 
     def make_outs(self, job: ImageJob, numbers: Sequence[int], cuts: Any) -> list[Pixels]:
         """Return these images' arrays, after making those that the job lacks."""
+        if job.cuts is not None and len(numbers):
+            job.cuts[numbers] = cuts
+        if isinstance(self.framing.crop, Letterbox) and len(numbers):
+            return list(
+                map(partial(_inset, job), numbers, self.framing.windows(np.array(cuts)).tolist())
+            )
         if self.shape is None:
             for at, cut in zip(numbers, cuts, strict=True):
                 job.outs[at] = self._empty(Cut(*cut))
@@ -150,6 +166,14 @@ class ImageDecoder:
         # The cut of an image that the core could not measure has no pixels.
         shape = (max(cut.rows, 1), max(cut.columns, 1), self.feature.item_shape[2])
         return np.empty(shape, self.feature.dtype)
+
+
+def _inset(job: ImageJob, at: int, window: list[int]) -> Pixels:
+    """Clear an output, and return a contiguous array for this window of it."""
+    (top, left, rows, columns), job.outs[at][...] = window, 0
+    part = job.outs[at][top : top + rows, left : left + columns]
+    job.insets[at] = part, part if part.flags.c_contiguous else np.empty_like(part, order="C")
+    return job.insets[at][1]
 
 
 def _attempt(decode: Any, *arguments: Any) -> Any:

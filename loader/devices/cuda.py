@@ -7,7 +7,7 @@ from functools import cache
 
 import torch
 
-from tarfold.loader.batch.batcher import Batch
+from tarfold.loader.batch.task import Batch
 from tarfold.loader.devices.transfer import Batches, Transfer, with_tensors
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tarfold.loader.batch.batcher import Batch
+from tarfold.loader.batch.task import Batch
 
 Batches = Generator[Batch, None, None]
 

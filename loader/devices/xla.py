@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tarfold.loader.batch.batcher import Batch
+from tarfold.loader.batch.task import Batch
 from tarfold.loader.devices.transfer import Batches, Transfer
 from tarfold.loader.devices.xla_default import fell_back_on_the_cpu
 from tarfold.loader.order.ranks import Ranks

@@ -94,25 +94,29 @@ class Members:
         edges: Ints | None = None,
         widen: bool = False,
         workers: CoreThreads = None,
+        room: int = 0,
     ) -> None:
         """Copy member i to bytes edges[i] to edges[i + 1] of `out`, with zeros after its own.
 
-        Without edges, each has an equal share. `widen` turns int32 into int64.
+        Without edges, each has an equal share. With a `room`, each has so many bytes from its edge.
+        `widen` turns int32 into int64.
         """
         left: Any = slice(None)
         if core.is_native:
             places = self.sources.places
-            if not (left := core.native.gather(workers, places, self.table, out, edges, widen)):
+            left = core.native.gather(workers, places, self.table, out, edges, widen, room)
+            if not left:
                 return
         if edges is None:
             edges = np.arange(len(self) + 1) * (out.nbytes // max(len(self), 1))
-        starts, stops = edges[:-1][left].tolist(), edges[1:][left].tolist()
+        bounds = (edges, edges + room) if room else (edges[:-1], edges[1:])
+        starts, stops = (one[left].tolist() for one in bounds)
         flat = out.reshape(-1).view(np.uint8)
         for member, start, stop in zip(self.table[left].tolist(), starts, stops, strict=True):
             values = np.frombuffer(self._read(*member), np.int32 if widen else np.uint8)
-            room = flat[start:stop].view(np.int64 if widen else np.uint8)
-            room[: len(values)] = values
-            room[len(values) :] = 0
+            own = flat[start:stop].view(np.int64 if widen else np.uint8)
+            own[: len(values)] = values
+            own[len(values) :] = 0
 
     def data(self) -> list[memoryview]:
         """Return each member's bytes."""

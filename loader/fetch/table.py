@@ -1,7 +1,8 @@
 """A view's small values as one Arrow table, from the index files alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +18,13 @@ from tarfold.shards.format.index import HELD, feature_column, index_schema, read
 from tarfold.shards.lists import holds
 
 
-def read_table(reader: Reader, view: View, columns: Sequence[str] | None) -> pa.Table:
-    """Read a view's columns as `Dataset.table` names them."""
+def read_table(
+    reader: Reader,
+    view: View,
+    columns: Sequence[str] | None,
+    others: Mapping[str, Callable[[], Any]] | None = None,
+) -> pa.Table:
+    """Read a view's columns as `Dataset.table` names them. `others` makes more on request."""
     manifest = reader.manifest
     stored = {LABEL: "label", SOURCE: "source"} | {
         feature.key: feature_column(feature) or ""
@@ -26,10 +32,12 @@ def read_table(reader: Reader, view: View, columns: Sequence[str] | None) -> pa.
         if feature.storage == "inline" and feature.present
     }
     known = [INDEX, FOLD, *stored]
-    presences = {f"{feature.key}.present": feature for feature in manifest.features}
+    on_request = dict(others or {}) | {
+        f"{one.key}.present": partial(read_presence, reader, view, one) for one in manifest.features
+    }
     wanted = known if columns is None else texts("columns", columns)
     for name in wanted:
-        if name not in known and name not in presences:
+        if name not in known and name not in on_request:
             raise UsageError(
                 f"the table has no column {name!r}",
                 found=", ".join(known),
@@ -46,7 +54,7 @@ def read_table(reader: Reader, view: View, columns: Sequence[str] | None) -> pa.
             files = pa.array([source.name for source in manifest.sources], pa.large_string())
             return files.take(_sources(reader, view, table))
         if name not in stored:
-            return pa.array(read_presence(reader, view, presences[name]))
+            return pa.array(on_request[name]())
         values = table[stored[name]]
         return values.cast(pa.int64()) if name == LABEL and values.type == pa.int32() else values
 

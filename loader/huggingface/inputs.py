@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from tarfold.loader.batch.batcher import Batch
+from tarfold.loader.batch.batcher import DATASET
+from tarfold.loader.batch.task import Batch
 from tarfold.loader.devices import Batches, Transfer
 from tarfold.shards.format.features import INDEX, LABEL, MASK
 
@@ -20,7 +21,8 @@ class Inputs(dict[str, Any]):
     """A model's arguments, for a batch's real samples."""
 
     #: How many those are. With none, one row of padding stays, since all ranks must take a step.
-    real = 0
+    #: The Trainer's own copies have None.
+    real: int | None = None
     #: Makes the ranks' mean losses average to the mean over their real samples.
     weight = 1.0
 
@@ -37,7 +39,9 @@ class AsInputs(Transfer):
 
     def __call__(self, batch: Batch) -> Batch:
         mask, batch = batch[MASK], _completed(batch, self.takes)
-        keys = set(batch).difference((LABEL, INDEX, MASK)) if self.keys is None else self.keys
+        keys = (
+            set(batch).difference((LABEL, INDEX, MASK, DATASET)) if self.keys is None else self.keys
+        )
         inputs = {key: value for key, value in batch.items() if key in keys}
         if (real := int(mask.sum())) < len(mask):
             rows = mask.nonzero()[:, 0].tolist() or [0]

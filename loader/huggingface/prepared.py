@@ -8,14 +8,15 @@ from typing import Any
 import torch
 from accelerate import Accelerator
 
-from tarfold.loader.batch.batcher import Batch
+from tarfold.loader.batch.task import Batch
 from tarfold.loader.devices import Batches, Transfer
 from tarfold.loader.huggingface.skipping import Samples, Steps
 from tarfold.loader.loader import (
     Loader,
     batches_of,
     next_step_of,
-    order_of,
+    sampling_of,
+    schedule_of,
     share_of,
     skip_to,
     transfer_of,
@@ -58,7 +59,7 @@ class Prepared:
 
     @property
     def dataset(self) -> Samples:
-        return Samples(order_of(self._loader).tape.samples)
+        return Samples(sampling_of(self._loader).samples)
 
     @property
     def batch_sampler(self) -> Steps:
@@ -101,15 +102,15 @@ class Prepared:
 
     def batches_from(self, step: int | None) -> Batches:
         """Yield an epoch's batches from a step on, or from where the loader is."""
-        order = order_of(self._loader)
+        schedule = schedule_of(self._loader)
         if step is not None:
             skip_to(self._loader, step)
-        if (first := next_step_of(self._loader) if step is None else step) >= order.steps:
+        if (first := next_step_of(self._loader) if step is None else step) >= schedule.steps:
             return
-        self.remainder = order.remainder
+        self.remainder = schedule.remainder
         with self._active(), closing(batches_of(self._loader, self._transfer())) as batches:
             for number, batch in enumerate(batches, first + 1):
-                self.end_of_dataloader = number == order.steps
+                self.end_of_dataloader = number == schedule.steps
                 yield batch
 
     def _transfer(self) -> Transfer | None:

@@ -7,7 +7,7 @@ an entry names a step, and the pass begins at the first one that is asked for.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from tarfold.loader.batch.batcher import Batch
+from tarfold.loader.batch.task import Batch
 from tarfold.loader.devices import Batches
 
 #: Returns one step's batch.

@@ -13,7 +13,7 @@ from accelerate.utils import recursively_apply
 from tarfold.loader.devices import Batches, Transfer
 from tarfold.loader.huggingface.inputs import IGNORED, AsInputs, Inputs
 from tarfold.loader.huggingface.prepared import Prepared
-from tarfold.loader.loader import Loader, order_of, share_of
+from tarfold.loader.loader import Loader, sampling_of, schedule_of, share_of
 from tarfold.shards.errors import UsageError
 
 #: Where a checkpoint's trainer_state.json has the loader's state.
@@ -62,7 +62,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def get_total_train_batch_size(self, args: Any) -> Any:
         if not isinstance(self.train_dataset, Loader):
             return super().get_total_train_batch_size(args)
-        return order_of(self.train_dataset).global_batch * args.gradient_accumulation_steps
+        return schedule_of(self.train_dataset).global_batch * args.gradient_accumulation_steps
 
     def _get_num_items_in_batch(self, batch_samples: list[Any], device: Any) -> Any:
         return super()._get_num_items_in_batch(list(map(_countable, batch_samples)), device)
@@ -133,7 +133,7 @@ class _Feed(Prepared):
     def batches_from(self, step: int | None) -> Batches:
         (_, world_size), _ = share_of(self._loader)
         for inputs in super().batches_from(step):
-            assert isinstance(inputs, Inputs)
+            assert isinstance(inputs, Inputs) and inputs.real is not None
             if self.end_of_dataloader and self.remainder:
                 inputs.weight = inputs.real * world_size / self.remainder
             elif not inputs.real:
@@ -176,17 +176,18 @@ class _SameOrder(transformers.TrainerCallback):  # type: ignore[misc]
 
 def _countable(inputs: Any) -> Any:
     """Hide the labels of a row of padding from the count of tokens."""
-    if isinstance(inputs, Inputs) and not inputs.real and "labels" in inputs:
+    if isinstance(inputs, Inputs) and inputs.real == 0 and "labels" in inputs:
         return {**inputs, "labels": torch.full_like(inputs["labels"], IGNORED)}
     return inputs
 
 
 def _whole(loader: Loader) -> Loader:
-    order = order_of(loader)
-    if order.draw or (order.drop_last and order.tape.samples % order.global_batch):
+    sampling, size = sampling_of(loader), schedule_of(loader).global_batch
+    is_drawn = sampling.balances or sampling.weights or sampling.shares or sampling.steps
+    if is_drawn or (sampling.drop_last and sampling.samples % size):
         warnings.warn(
             "this loader does not give each sample once, so the metrics will not count each once. "
-            "Evaluate on one without shuffle, balance or drop_last",
+            "Evaluate on one over one view, without shuffle, weights, steps or drop_last",
             stacklevel=4,
         )
     return loader

@@ -3,15 +3,16 @@
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from tarfold.loader.order.tape import Order
 from tarfold.shards.arguments import whole_number
 from tarfold.shards.errors import UsageError
 
-#: A state in order 1 has version 1, which every release reads. Version 2 names its order.
+#: Every release reads version 1. Version 2 names its order, and may have the later facts.
 VERSION = 2
+_LATER = ("steps", "weights", "bucket", "mix")
 _MEANINGS = {
     "data": "the data",
     "view": "the view (the fold or selection)",
+    "mix": "the mix's weights",
     "global_batch": "the global batch size (batch_size times ranks)",
 }
 
@@ -25,22 +26,11 @@ class Position(NamedTuple):
     global_batch: int | None = None
 
 
-def order_facts(order: Order, data: str, view: str, balance: str | None) -> dict[str, Any]:
-    """Collect all that must be the same for a position to mean the same samples."""
-    return {
-        "data": data,
-        "view": view,
-        "seed": order.tape.seed,
-        "shuffle": order.shuffle,
-        "balance": balance,
-        "drop_last": order.drop_last,
-        "global_batch": order.global_batch,
-    }
-
-
 def save(position: Position, order: int, facts: Mapping[str, Any]) -> dict[str, Any]:
-    """Make a loader's state."""
-    head = {"version": 1} if order == 1 else {"version": VERSION, "order": order}
+    """Make a loader's state. Its `facts` are all that decide which samples a position means."""
+    facts = {name: one for name, one in facts.items() if one is not None or name not in _LATER}
+    is_plain = order == 1 and not facts.keys() & _LATER
+    head = {"version": 1} if is_plain else {"version": VERSION, "order": order}
     size = position.global_batch or facts["global_batch"]
     return {**head, "epoch": position.epoch, "step": position.step, **facts, "global_batch": size}
 

@@ -91,6 +91,9 @@ class Order:
     drop_last: bool
     #: In place of a shuffle: the samples for a key and some places.
     draw: Callable[[int, Ints], Ints] | None = None
+    #: After the shuffle: the samples for a key and the positions that it gave.
+    redraw: Callable[[int, Ints], Ints] | None = None
+    least_window: int = 1
 
     @property
     def steps(self) -> int:
@@ -102,27 +105,60 @@ class Order:
         """The real samples of a last step that is padded, or else 0."""
         return 0 if self.drop_last else self.tape.samples % self.global_batch
 
+    @property
+    def window_steps(self) -> int:
+        return max(self.tape.window_steps, self.least_window)
+
+    @property
+    def reads_columns(self) -> bool:
+        return self.shuffle is True and not self.draw
+
     def windows(self) -> Iterator[range]:
-        """Yield the steps of each window. A last, padded step is a window of its own."""
-        whole = self.tape.samples // self.global_batch
-        for start in range(0, whole, self.tape.window_steps):
-            yield range(start, min(start + self.tape.window_steps, whole))
-        if self.steps > whole:
-            yield range(whole, self.steps)
+        """Yield the steps of each window."""
+        step = 0
+        while step < self.steps:
+            yield (window := self.window_at(step))
+            step = window.stop
+
+    def window_at(self, step: int) -> range:
+        """Return the steps of the window that has this one. A padded step has one of its own."""
+        whole, start = self.tape.samples // self.global_batch, step - step % self.window_steps
+        return (
+            range(start, min(start + self.window_steps, whole))
+            if step < whole
+            else range(step, step + 1)
+        )
 
     def places(self, steps: range, columns: range) -> Ints:
         """Return each entry's place in the epoch's global order. From `samples` on, it pads."""
-        firsts = np.arange(steps.start, steps.stop)[:, None] * self.global_batch
-        return firsts + np.arange(columns.start, columns.stop)
+        return places_of(steps, columns, self.global_batch)
+
+    def real(self, step: int, columns: range) -> int:
+        """Count the entries of a step that are no padding."""
+        first = step * self.global_batch + columns.start
+        return min(max(self.tape.samples - first, 0), len(columns))
+
+    def at(self, epoch: int, places: Ints) -> Ints:
+        """Return the samples at some places of an epoch that is not cut into columns."""
+        if self.draw:
+            return self.draw(derive(self.tape.seed, epoch, _DRAWS), places)
+        if self.shuffle == "full":
+            return permute(derive(self.tape.seed, epoch, _FULL), places, self.tape.samples)
+        return self.tape.at(epoch, places) if self.shuffle else places
 
     def positions(self, epoch: int, window: range, columns: range) -> Ints:
         """Return the samples of a window as [step, column]. Padding starts the epoch over."""
-        if self.shuffle is not True or self.draw:
-            flat = self.places(window, columns).ravel() % self.tape.samples
-            if self.draw:
-                flat = self.draw(derive(self.tape.seed, epoch, _DRAWS), flat)
-            elif self.shuffle:
-                flat = permute(derive(self.tape.seed, epoch, _FULL), flat, self.tape.samples)
-            return flat.reshape(len(window), -1)
-        start = window.start * self.global_batch + columns.start * len(window)
-        return self.tape.window(epoch, start, len(window), len(columns))
+        if self.reads_columns:
+            start = window.start * self.global_batch + columns.start * len(window)
+            found = self.tape.window(epoch, start, len(window), len(columns))
+        else:
+            found = self.at(epoch, self.places(window, columns).ravel() % self.tape.samples)
+        if self.redraw:
+            found = self.redraw(derive(self.tape.seed, epoch, _DRAWS), found.ravel())
+        return found.reshape(len(window), -1)
+
+
+def places_of(steps: range, columns: range, global_batch: int) -> Ints:
+    """Number the entries of some steps through all global batches, as [step, column]."""
+    firsts = np.arange(steps.start, steps.stop)[:, None] * global_batch
+    return firsts + np.arange(columns.start, columns.stop)

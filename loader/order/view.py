@@ -1,6 +1,6 @@
 """A view: which of a dataset's rows, in which order."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,8 @@ import xxhash
 
 from tarfold.shards.arrays import Ints, edges_of, spans
 from tarfold.shards.errors import UsageError
+
+_Lookup = Callable[[Ints], Ints]
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,7 @@ class View:
         return View.of(np.repeat(self.shards, high - low + 1)[keep], starts[keep], counts[keep])
 
     def select(self, which: Any) -> "View":
-        try:
-            array = np.asarray(which)
-        except (TypeError, ValueError, RuntimeError):  # lists of uneven lengths, say
-            array = np.empty((), object)
-        positions = self._positions(array)
+        positions = chosen_positions(which, len(self))
         rows, shards = self.rows(positions), self.shards[self._runs(positions)]
         first = np.flatnonzero(
             (np.diff(rows, prepend=-2) != 1) | (np.diff(shards, prepend=-1) != 0)
@@ -81,20 +79,25 @@ class View:
     def _runs(self, positions: Ints) -> Ints:
         return np.searchsorted(self.edges, positions, "right") - 1
 
-    def _positions(self, which: np.ndarray[Any, Any]) -> Ints:
-        size = len(self)
-        if which.ndim != 1 or (which.dtype.kind not in "biu" and len(which)):
-            raise UsageError(
-                "select() takes a list of positions, or a true or false for each sample, "
-                f"not {which.dtype} values of shape {which.shape}"
-            )
-        if which.dtype == bool:
-            if len(which) != size:
-                raise UsageError(f"the mask has {len(which):,} entries for {size:,} samples")
-            return np.flatnonzero(which)
-        if len(outside := which[(which < -size) | (which >= size)]):
-            raise UsageError(f"there is no position {outside[0]} among {size:,} samples")
-        return which.astype(np.int64) % max(size, 1)
+
+def chosen_positions(given: Any, size: int) -> Ints:
+    """Check the argument of `select`, and return the positions that it means."""
+    try:
+        which = np.asarray(given)
+    except (TypeError, ValueError, RuntimeError):  # lists of uneven lengths, say
+        which = np.empty((), object)
+    if which.ndim != 1 or (which.dtype.kind not in "biu" and len(which)):
+        raise UsageError(
+            "select() takes a list of positions, or a true or false for each sample, "
+            f"not {which.dtype} values of shape {which.shape}"
+        )
+    if which.dtype == bool:
+        if len(which) != size:
+            raise UsageError(f"the mask has {len(which):,} entries for {size:,} samples")
+        return np.flatnonzero(which)
+    if len(outside := which[(which < -size) | (which >= size)]):
+        raise UsageError(f"there is no position {outside[0]} among {size:,} samples")
+    return which.astype(np.int64) % max(size, 1)
 
 
 @dataclass(frozen=True)
@@ -112,12 +115,16 @@ class Blend:
         return len(self.first) + len(self.second)
 
     def rows(self, positions: Ints) -> Ints:
+        return self.take(positions, self.first.rows, self.second.rows)
+
+    def take(self, positions: Ints, first: _Lookup, second: _Lookup) -> Ints:
+        """Look each position up in its own view, by that view's function."""
         before = positions * len(self.second) // len(self)
         is_second = (positions + 1) * len(self.second) // len(self) > before
-        rows = np.empty_like(positions)
-        rows[is_second] = self.second.rows(before[is_second])
-        rows[~is_second] = self.first.rows((positions - before)[~is_second])
-        return rows
+        found = np.empty_like(positions)
+        found[is_second] = second(before[is_second])
+        found[~is_second] = first((positions - before)[~is_second])
+        return found
 
 
 Rows = View | Blend

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tarfold.shards.arrays import Ints, edges_of
 from tarfold.shards.format.checked import read_whole
-from tarfold.shards.format.features import Feature
+from tarfold.shards.format.features import Feature, varies
 from tarfold.shards.format.manifest import Manifest
 from tarfold.shards.format.shard import FileKind, Shard
 from tarfold.shards.format.tar import BLOCK, END, padded
@@ -59,6 +59,12 @@ def feature_column(feature: Feature) -> str | None:
     return f"steps_{feature.stem}" if has_steps else None
 
 
+def length_column(feature: Feature, manifest: Manifest) -> str | None:
+    """Name the column with the lengths of a list that lies in TFRecords, whose sizes hide them."""
+    is_list = feature.storage == "packed" and feature.steps is None and varies([feature.length])
+    return f"length_{feature.stem}" if is_list and manifest.roots else None
+
+
 def soft_column(manifest: Manifest) -> str | None:
     """Name the column with a soft label's rows."""
     return feature_column(manifest.feature(manifest.label or "")) if manifest.is_soft else None
@@ -73,6 +79,8 @@ def index_schema(manifest: Manifest) -> pa.Schema:
         if name := feature_column(feature):
             inline = feature.storage == "inline"
             columns[name] = _value_type(feature) if inline else pa.list_(pa.int32())
+        elif name := length_column(feature, manifest):
+            columns[name] = pa.int32()
     return pa.schema(columns)
 
 
@@ -166,6 +174,7 @@ def in_schema(table: pa.Table, manifest: Manifest, columns: Sequence[str], rows:
     """Select columns of an index. Raises one of Arrow's errors unless they are the dataset's."""
     # A feature that came with an append has no column in the older shards.
     optional = {HELD, *(feature_column(one) for one in manifest.features if one.optional)}
+    optional |= {length_column(one, manifest) for one in manifest.features}
     schema = index_schema(manifest)
     for name in optional.intersection(columns).difference(table.column_names):
         table = table.append_column(name, pa.nulls(rows, schema.field(name).type))

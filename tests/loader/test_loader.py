@@ -186,11 +186,11 @@ def test_an_epoch_of_one_step_moves_on(ds):
 def test_only_a_persistent_loader_reads_beyond_its_epoch(ds, monkeypatch, persistent):
     epochs, fetch, next_one = set(), stream.Stream._fetch, threading.Event()
 
-    def spy(self, epoch, *args):
-        epochs.add(epoch)
-        if epoch == 1:
+    def spy(self, stretch, *args):
+        epochs.add(stretch.epoch)
+        if stretch.epoch == 1:
             next_one.set()
-        return fetch(self, epoch, *args)
+        return fetch(self, stretch, *args)
 
     monkeypatch.setattr(stream.Stream, "_fetch", spy)
     loader = Loader(ds, 10, shuffle=True, persistent=persistent)

@@ -112,11 +112,21 @@ static bool are_edges(Array edges, size_t count, size_t size) {
     return rise;
 }
 
+static bool are_starts(Array starts, size_t count, size_t room, size_t size) {
+    const uint64_t *start = starts.items;
+    bool fit = starts.count == count && room <= size;
+    for (size_t at = 0; at < count && fit; at++) {
+        fit = start[at] <= size - room;
+    }
+    return fit;
+}
+
 DEFINE_CALL(gather) {
     PyObject *capsule, *sources, *table, *out_array, *edges_array;
     int widens;
-    if (!PyArg_ParseTuple(args, "OOOOOp", &capsule, &sources, &table, &out_array, &edges_array,
-                          &widens)) {
+    unsigned long long room = 0;
+    if (!PyArg_ParseTuple(args, "OOOOOp|K", &capsule, &sources, &table, &out_array, &edges_array,
+                          &widens, &room)) {
         return NULL;
     }
     Loans loans = {0};
@@ -125,7 +135,12 @@ DEFINE_CALL(gather) {
     Array out = borrow_to_fill(&loans, out_array, 1);
     Gather job = {.members = members, .out = out.items, .widens = widens};
     job.is_done = allocate(&loans, members.count, sizeof(bool));
-    if (edges_array != Py_None) {
+    if (room > 0) {
+        Array starts = borrow(&loans, edges_array, sizeof(int64_t));
+        require(are_starts(starts, members.count, room, out.count), "each room must be inside out");
+        job.starts = starts.items;
+        job.stride = room;
+    } else if (edges_array != Py_None) {
         Array edges = borrow(&loans, edges_array, sizeof(int64_t));
         require(are_edges(edges, members.count, out.count), "the edges must rise, inside out");
         job.edges = edges.items;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "../order.h"
+#include "../packing.h"
 
 // Up to this, a double holds a size exactly, and sums of places cannot overflow.
 static const uint64_t MOST_SAMPLES = 1ULL << 52;
@@ -50,6 +51,29 @@ DEFINE_CALL(fill_window) {
         Tape tape = {samples, block, rotation, shift, blocks_key};
         PyThreadState *state = PyEval_SaveThread();
         fill_window(&tape, key, place, steps, out.count / steps, out.items);
+        PyEval_RestoreThread(state);
+    }
+    return finish(&loans, NULL);
+}
+
+DEFINE_CALL(pack_rows) {
+    unsigned long long room;
+    PyObject *lengths_array, *rows_array;
+    if (!PyArg_ParseTuple(args, "OKO", &lengths_array, &room, &rows_array)) {
+        return NULL;
+    }
+    Loans loans = {0};
+    Array lengths = borrow(&loans, lengths_array, sizeof(uint64_t));
+    Array rows = borrow_to_fill(&loans, rows_array, sizeof(int64_t));
+    const uint64_t *length = lengths.items;
+    bool fit = rows.count == lengths.count;
+    for (size_t at = 0; at < lengths.count; at++) {
+        fit &= length[at] > 0 && length[at] <= room;
+    }
+    require(fit, "each sequence needs a row, and a length from 1 to the room");
+    if (!has_failed()) {
+        PyThreadState *state = PyEval_SaveThread();
+        pack_rows(length, lengths.count, room, rows.items);
         PyEval_RestoreThread(state);
     }
     return finish(&loans, NULL);
@@ -111,4 +135,5 @@ DEFINE_CALL(take_rows) {
     return finish(&loans, NULL);
 }
 
-PyMethodDef ORDER_CALLS[] = {CALL(permute), CALL(fill_window), CALL(take_rows), END_OF_CALLS};
+PyMethodDef ORDER_CALLS[] = {CALL(permute), CALL(fill_window), CALL(pack_rows), CALL(take_rows),
+                             END_OF_CALLS};

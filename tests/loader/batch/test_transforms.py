@@ -177,7 +177,7 @@ def test_a_resume_on_fewer_ranks_reads_and_decodes_only_what_is_left(make, monke
         loader.load_state_dict(state)
         assert len(list(loader)) == 50
     assert sorted(taken + decoded) == list(range(10_000))
-    assert len(fetched) == (250 - 192) * 40  # from the start of the window that was under way
+    assert len(fetched) == 50 * 40
 
 
 @pytest.mark.slow

@@ -104,6 +104,17 @@ def test_evaluation_and_prediction_count_each_sample_once(texts, tmp_path, ranks
     assert on_ranks(ranks, evaluate, texts, tmp_path) == [43] * ranks
 
 
+def language_loss(folder, out):
+    trainer, loader, _ = set_up(folder, out, is_language_model=True)
+    return trainer.evaluate(loader())["eval_loss"]
+
+
+def test_a_language_models_loss_is_that_of_its_real_tokens(texts, tmp_path):
+    """Untrained, it gives each of the 30 tokens about the same chance."""
+    for ranks in (1, 2):
+        assert on_ranks(ranks, language_loss, texts, tmp_path)[0] == pytest.approx(np.log(30), 0.01)
+
+
 def train_with_padding(folder, out, is_language_model, is_stock=False):
     import transformers
 

@@ -59,7 +59,7 @@ def test_balance_refuses_what_it_cannot_weigh(make):
             Loader(ds.folds([0]), 2, balance=balance)
     with pytest.raises(UsageError, match="a label on every sample"):
         Loader(ds, 2, balance="classes")
-    with pytest.raises(UsageError, match="needs classes"):
+    with pytest.raises(UsageError, match="needs a label"):
         Loader(make([{"n": 1}], folds=1), 1, balance="classes")
 
 

@@ -1,0 +1,171 @@
+"""Boxes that follow their image through its crop, flip and resize."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarfold.loader.decode.decoder import Decoder, SampleRun, flat_numbers, is_flat
+from tarfold.shards.arguments import one_of, switch, text
+from tarfold.shards.arrays import Ints
+from tarfold.shards.errors import UsageError, some
+from tarfold.shards.format.features import Feature
+
+BOXES, VALID = "boxes", "boxes.valid"
+_SIDES = ("xmin", "ymin", "xmax", "ymax")
+_NAMED_LIKE_BOXES = re.compile(r"(.*?)[/_.]?xmin|((?:.*[/_.])?(?:b|bounding_?)?box(?:es)?)", re.I)
+#: In sides of the image. A box may reach past an edge, but not this far.
+_FARTHEST = 3
+#: In pixels. Rounding may leave so much of a box that only touches the crop.
+_SLIVER = 0.01
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """Says where a dataset has its boxes. Batches then get `boxes` and `boxes.valid`.
+
+    >>> Loader(train, 16, image_size=(512, 512), crop=Letterbox(), boxes=Boxes("image/object/bbox"))
+
+    Args:
+        name: A list of boxes, or the prefix of the features `xmin`, `ymin`, `xmax` and `ymax`.
+        order: Of a list's four numbers: "xyxy", "yxyx" as in TFDS, "xywh" as in COCO, or "cxcywh".
+        pixels: Whether they count pixels, or fractions of the image's sides.
+    """
+
+    name: str
+    order: Literal["xyxy", "yxyx", "xywh", "cxcywh"] = "xyxy"
+    pixels: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):  # the prefix may be empty
+            text("name", self.name)
+        one_of("order", self.order, "xyxy", "yxyx", "xywh", "cxcywh")
+        switch("pixels", self.pixels)
+
+
+class Placed(NamedTuple):
+    """Some samples' boxes end to end, as x1, y1, x2, y2 in the delivered images' pixels."""
+
+    boxes: NDArray[np.float32]
+    valid: NDArray[np.bool_]
+    counts: Ints
+
+
+@dataclass(frozen=True)
+class BoxReader:
+    """Reads one dataset's boxes."""
+
+    given: Boxes
+    #: One list of boxes, or a list for each side.
+    features: tuple[Feature, ...]
+
+    @classmethod
+    def of(cls, given: Boxes, features: Mapping[str, Feature]) -> "BoxReader":
+        prefixed = ([f"{given.name}{mark}{side}" for side in _SIDES] for mark in ("", *"/_."))
+        names = next((own for own in ([given.name], *prefixed) if features.keys() >= {*own}), None)
+        if names is None:
+            raise UsageError(
+                f"there is no feature {given.name!r}, and none such as '{given.name}/xmin'",
+                found=some(list(features), 12),
+                fix=f"Boxes({seen!r})" if (seen := likely_boxes(features)) is not None else "",
+            )
+        for feature in (found := tuple(features[name] for name in names)):
+            axes = (*feature.list_axes, *feature.shape)
+            has_rows = len(found) > 1 or len(axes) == 1 or axes[-1:] == ((4, 4),)
+            if feature.dtype is None or feature.content in ("image", "audio") or not has_rows:
+                raise UsageError(
+                    f"{feature.name!r} is no list of boxes of four numbers",
+                    found=feature.describe(),
+                )
+        return cls(given, found)
+
+    @property
+    def most(self) -> int:
+        """The most boxes that a sample has."""
+        axes = (*self.features[0].list_axes, *self.features[0].shape)
+        return math.prod(most for _, most in axes) * len(self.features) // 4
+
+    def place(self, decoder: Decoder, run: SampleRun, cuts: Ints) -> Placed:
+        """Move each sample's boxes as its row of `Cut` has moved its image."""
+        boxes, counts = self._read(decoder, run)
+        owners = np.arange(len(run)).repeat(counts)
+        height, width, scale, top, left, rows, columns, flip = cuts[owners].T
+        sides = np.stack([width, height] * 2, 1)
+        boxes = boxes if self.given.pixels else boxes * sides
+        is_sound = self._check(decoder, run, boxes, sides, owners) & (height > 0)
+
+        corner, size = np.stack([left, top] * 2, 1), np.stack([columns, rows] * 2, 1)
+        inside = np.where(is_sound[:, None], boxes, 0) / scale.clip(1)[:, None] - corner
+        inside = (inside / size.clip(1)).clip(0, 1)
+        inside[flip > 0, ::2] = 1 - inside[flip > 0, 2::-2]
+        windows = decoder.framing.windows(cuts)[owners]
+        placed = (windows[:, [1, 0, 1, 0]] + inside * windows[:, [3, 2, 3, 2]]).astype(np.float32)
+        return Placed(
+            placed, is_sound & (placed[:, 2:] - placed[:, :2] > _SLIVER).all(axis=1), counts
+        )
+
+    def _read(self, decoder: Decoder, run: SampleRun) -> tuple[NDArray[Any], Ints]:
+        """Return the boxes as x1, y1, x2, y2, and each sample's count."""
+        read = [_numbers(decoder, feature, run) for feature in self.features]
+        totals = np.stack([counts for _, counts in read])
+        is_uneven = totals[0] % 4 > 0 if len(read) == 1 else (totals != totals[0]).any(axis=0)
+        for owner in np.flatnonzero(is_uneven).tolist():
+            cause = ValueError(
+                f"{' and '.join(map(str, totals[:, owner]))} numbers make no whole boxes"
+            )
+            decoder.fail(self.features[0], run, owner, cause)
+        lists = [numbers[~is_uneven.repeat(counts)] for numbers, counts in read]
+        boxes = np.stack(lists, 1).reshape(-1, 4).astype(np.float64)
+        order = self.given.order if len(read) == 1 else "xyxy"
+        if order == "cxcywh":
+            boxes[:, :2] -= boxes[:, 2:] / 2
+        if order.endswith("wh"):
+            boxes[:, 2:] += boxes[:, :2]
+        counts = np.where(is_uneven, 0, totals.sum(axis=0) // 4)
+        return boxes[:, [1, 0, 3, 2]] if order == "yxyx" else boxes, counts
+
+    def _check(
+        self, decoder: Decoder, run: SampleRun, boxes: NDArray[Any], sides: Ints, owners: Ints
+    ) -> NDArray[np.bool_]:
+        """Refuse what a wrong `order` or `pixels` would give. Returns which boxes are right."""
+        has_image, largest = sides[:, 0] > 0, np.zeros(len(run))
+        np.fmax.at(largest, owners, boxes.max(axis=1, initial=0))
+        units = (
+            "was the image shrunk?"
+            if self.given.pixels
+            else "if they count pixels, say pixels=True"
+        )
+        faults = {
+            "a box ends before it begins; is `order` right?": (boxes[:, 2:] < boxes[:, :2]).any(1),
+            f"a box lies far outside the image; {units}": ~(abs(boxes) <= _FARTHEST * sides).all(1),
+            "its boxes lie within one pixel; if they are fractions, say pixels=False": (
+                self.given.pixels & (largest[owners] <= 1) & (boxes[:, 2:] > boxes[:, :2]).all(1)
+            ),
+        }
+        for reason, is_faulty in faults.items():
+            for owner in np.unique(owners[is_faulty & has_image]).tolist():
+                decoder.fail(self.features[0], run, owner, ValueError(reason))
+        is_sound: NDArray[np.bool_] = ~np.any(list(faults.values()), axis=0)
+        return is_sound
+
+
+def _numbers(decoder: Decoder, feature: Feature, run: SampleRun) -> tuple[NDArray[Any], Ints]:
+    """Return all of a feature's numbers end to end, and each sample's count."""
+    if is_flat(feature):
+        items, counts = flat_numbers(feature, run)
+        return items.ravel(), counts * math.prod(feature.item_shape)
+    lists = [np.ravel(() if value is None else value) for value in decoder.values(feature, run)]
+    return np.concatenate(lists), np.array(list(map(len, lists)))
+
+
+def likely_boxes(features: Mapping[str, Feature]) -> str | None:
+    """Return the name to give to `Boxes`, if any of these features seem to be boxes."""
+    for name, feature in features.items():
+        match = feature.content in ("number", "array") and _NAMED_LIKE_BOXES.fullmatch(name)
+        if match and (match[1] is not None or not feature.single or feature.shape):
+            return match[2] or match[1]
+    return None

@@ -1,0 +1,143 @@
+"""The order of a mix: each view has its share of every global batch, and epochs of its own.
+
+A view owns as many *fixed* columns of the global batch as its share holds whole. The few columns
+that are left are *floating*: they go to the views in turn, by the fractions that remain. A position
+counts through all views, one after the other.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tarfold.loader.order.tape import Order, places_of
+from tarfold.shards.arrays import Ints, edges_of
+
+#: The turns of the floating columns repeat after 2 to the power of this many steps.
+_BITS = 12
+_PERIOD = 2**_BITS
+_FLOATING = -1
+#: A smaller share of a mix could be rounded to nothing.
+LEAST_SHARE = 1 / _PERIOD
+
+
+class _Layout(NamedTuple):
+    #: Each column's view, or _FLOATING.
+    owners: Ints
+    #: By view: its fixed columns.
+    fixed: Ints
+    #: [step of the period, view]: how many floating places it has had before that step.
+    extras: Ints
+
+
+@dataclass(frozen=True)
+class MixOrder:
+    """One endless epoch, in which the views run through theirs."""
+
+    orders: tuple[Order, ...]
+    weights: tuple[float, ...]
+    global_batch: int
+    drop_last, remainder = True, 0
+
+    @property
+    def steps(self) -> int:
+        return 2**52 // self.global_batch
+
+    @cached_property
+    def edges(self) -> Ints:
+        """The position at which each view begins, and then their total length."""
+        return edges_of(np.array([order.tape.samples for order in self.orders]))
+
+    def window_at(self, step: int) -> range:
+        size = min(order.window_steps for order in self.orders)
+        return range(step - step % size, min(step - step % size + size, self.steps))
+
+    def places(self, steps: range, columns: range) -> Ints:
+        return places_of(steps, columns, self.global_batch)
+
+    def real(self, step: int, columns: range) -> int:
+        return len(columns)
+
+    def positions(self, epoch: int, window: range, columns: range) -> Ints:
+        """Return the samples of a window as [step, column]."""
+        owners, out = self.layout.owners, np.empty((len(window), len(columns)), np.int64)
+        own = owners[columns.start : columns.stop]
+        steps = np.arange(window.start, window.stop + 1)
+        laps, within = np.divmod(steps, _PERIOD)
+        extras = laps[:, None] * self.layout.extras[-1] + self.layout.extras[within]
+        has_extra = np.diff(extras, axis=0) > 0
+        # In each step, the floating columns go to the views that have an extra, in their order.
+        floating = np.flatnonzero(owners == _FLOATING) - columns.start
+        turns = has_extra.cumsum(axis=1) - 1
+        for view, order in enumerate(self.orders):
+            first, fixed = (
+                int((owners[: columns.start] == view).sum()),
+                int(self.layout.fixed[view]),
+            )
+            share = _Share(order, fixed, steps * fixed + extras[:, view])
+            chosen = np.flatnonzero(own == view)
+            rows = np.flatnonzero(has_extra[:, view])
+            regular, extra = share.positions(range(first, first + len(chosen)))
+            out[:, chosen] = regular + self.edges[view]
+            at = floating[turns[rows, view]]
+            is_own = (at >= 0) & (at < len(columns))
+            out[rows[is_own], at[is_own]] = extra[is_own] + self.edges[view]
+        return out
+
+    @cached_property
+    def layout(self) -> _Layout:
+        """Deal the columns, so that any adjacent ones are near the proportions too."""
+        ends = np.cumsum(self.weights)
+        units = np.diff(np.round(ends / ends[-1] * self.global_batch * _PERIOD), prepend=0)
+        fixed, rest = np.divmod(units.astype(np.int64), _PERIOD)
+        counts = [*fixed, self.global_batch - fixed.sum()]
+        middles = np.concatenate([(np.arange(count) + 0.5) / max(count, 1) for count in counts])
+        owners = np.repeat([*range(len(fixed)), _FLOATING], counts)[middles.argsort(kind="stable")]
+        # With their bits reversed, any run of steps is spread evenly over the period.
+        phases = sum((np.arange(_PERIOD) >> bit & 1) << (_BITS - 1 - bit) for bit in range(_BITS))
+        taken = np.diff((edges_of(rest) + np.reshape(phases, (-1, 1))) // _PERIOD, axis=1)
+        return _Layout(owners, fixed, np.vstack([0 * fixed, taken.cumsum(axis=0)]))
+
+
+@dataclass(frozen=True)
+class _Share:
+    """One view's part of a window."""
+
+    order: Order
+    #: How many fixed columns it has.
+    fixed: int
+    #: How many samples it has given before each step, and then after the last.
+    given: Ints
+
+    def positions(self, columns: range) -> tuple[Ints, Ints]:
+        """Return its samples in some of its fixed columns, and those in its floating places."""
+        before, has_extra = self.given[:-1], np.diff(self.given) > self.fixed
+        regular, extra = before[:, None] + np.array(columns, np.int64), before + self.fixed
+        is_done = np.zeros(len(before), bool)
+        for steps, epoch, start in self._runs() if self.order.reads_columns else ():
+            # As in any shuffled window, a column has adjacent samples. The extras come after all.
+            count, is_done[steps] = steps.stop - steps.start, True
+            if columns:
+                first = start + columns.start * count
+                regular[steps] = self.order.tape.window(epoch, first, count, len(columns))
+            extra[steps] = before[steps.start] + self.fixed * count + has_extra[steps].cumsum() - 1
+        regular[~is_done] = self._at(regular[~is_done])
+        return regular, self._at(extra[has_extra])
+
+    def _runs(self) -> Iterator[tuple[slice, int, int]]:
+        """Yield the steps that lie wholly in one epoch, that epoch, and their first place in it."""
+        size = self.order.tape.samples
+        epochs = self.given[:-1] // size
+        is_whole = self.given[1:] <= (epochs + 1) * size
+        for epoch in np.unique(epochs[is_whole]).tolist():
+            (steps,) = np.nonzero(is_whole & (epochs == epoch))
+            yield slice(int(steps[0]), int(steps[-1]) + 1), epoch, int(self.given[steps[0]] % size)
+
+    def _at(self, numbers: Ints) -> Ints:
+        epochs, places = np.divmod(numbers, self.order.tape.samples)
+        for epoch in np.unique(epochs).tolist():
+            places[epochs == epoch] = self.order.at(epoch, places[epochs == epoch])
+        positions: Ints = places
+        return positions

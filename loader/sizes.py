@@ -1,0 +1,136 @@
+"""Each sample's length, or its sound's rate: from the index if that has it, or else by reading."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tarfold.loader.decode.crops import Framing
+from tarfold.loader.decode.decoder import SampleRun, packed_lengths
+from tarfold.loader.decode.sounds import Hearing, open_sound
+from tarfold.loader.fetch.lookup import item_bytes
+from tarfold.loader.fetch.records import parsed
+from tarfold.loader.fetch.table import read_columns, read_presence
+from tarfold.loader.order.view import Rows, View
+from tarfold.loader.prefetch.threads import thread_pools
+from tarfold.loader.selection import Selection
+from tarfold.shards.arrays import Ints
+from tarfold.shards.format.features import Feature, varies
+from tarfold.shards.format.index import HELD, feature_column, length_column
+from tarfold.shards.format.tar import NPY_HEADER
+from tarfold.shards.lists import holds
+
+#: How much is read at once, and from how much on the user is told.
+_RUN_BYTES, _WORTH_A_WORD = 2**26, 10**9
+
+
+def has_length(feature: Feature) -> bool:
+    """Say whether a feature has a first axis that batches may pad."""
+    is_image = feature.content == "image"
+    return bool(feature.present and (feature.list_axes or (feature.shape and not is_image)))
+
+
+def size_columns(selection: Selection) -> dict[str, Callable[[], Ints]]:
+    """Return the columns that a table has on request, each as the function that makes it."""
+    columns: dict[str, Callable[[], Ints]] = {}
+    for feature in selection.manifest.features:
+        if has_length(feature):
+            columns[f"{feature.key}.length"] = partial(lengths_of, selection, feature, Hearing())
+        if feature.content == "audio" and not feature.list_axes:
+            columns[f"{feature.key}.rate"] = partial(_rates, selection, feature)
+    return columns
+
+
+def lengths_in(rows: Rows, selection: Selection, feature: Feature, hearing: Hearing) -> Ints:
+    """Return the length at each position of a selection's rows."""
+    if isinstance(rows, View):
+        return lengths_of(selection, feature, hearing)
+    views = (replace(selection, view=view) for view in (rows.first, rows.second))
+    first, second = (lengths_of(view, feature, hearing).__getitem__ for view in views)
+    return rows.take(np.arange(len(rows)), first, second)
+
+
+def lengths_of(selection: Selection, feature: Feature, hearing: Hearing) -> Ints:
+    """Return what `NAME.length` would be for each sample, before any truncation."""
+    reader, view = selection.reader, selection.view
+    first, is_sound = (*feature.list_axes, *feature.shape)[0], feature.content == "audio"
+    if is_sound and not feature.list_axes and (hearing.is_on or varies([first])):
+        return _read(selection, feature, partial(_of_sounds, feature, hearing.frames))
+    if not varies([first]):
+        return read_presence(reader, view, feature) * np.int64(first[0])
+    if feature.list_axes and (name := feature_column(feature)):
+        column = read_columns(reader, view, [name])[name]
+        is_one_step = feature.storage != "inline" and feature.steps is None
+        counts = pc.list_element(column, 0) if is_one_step else pc.list_value_length(column)
+        return np.asarray(counts.fill_null(0), np.int64)
+    if feature.storage != "packed":
+        return _read(selection, feature, partial(_of_values, selection, feature))
+    return _packed_lengths(selection, feature)
+
+
+def _packed_lengths(selection: Selection, feature: Feature) -> Ints:
+    """Work lengths out from the members' sizes, and look those in TFRecords up."""
+    reader, view, manifest = selection.reader, selection.view, selection.manifest
+    listed = length_column(feature, manifest)
+    names = ["member_feature", "member_size", *([listed, HELD] if listed else [])]
+    table, number = read_columns(reader, view, names), manifest.features.index(feature)
+    kinds, sizes = (pc.list_flatten(table[name]).to_numpy() for name in names[:2])
+    owners = np.arange(len(view)).repeat(pc.list_value_length(table[names[0]]).to_numpy())
+    lengths = (
+        np.array(table[listed].fill_null(0), np.int64) if listed else np.zeros(len(view), np.int64)
+    )
+    lengths[owners[kinds == number]] = (sizes[kinds == number] - NPY_HEADER) // item_bytes(feature)
+    if listed and (is_unknown := holds(table[HELD], number) & (lengths == 0)).any():
+        unknown = replace(selection, view=view.select(is_unknown))
+        lengths[is_unknown] = _read(unknown, feature, partial(packed_lengths, feature))
+    return lengths
+
+
+def _rates(selection: Selection, feature: Feature) -> Ints:
+    if len(feature.sample_rates) == 1:
+        return read_presence(selection.reader, selection.view, feature) * np.int64(
+            feature.sample_rates[0]
+        )
+    return _read(selection, feature, partial(_of_sounds, feature, lambda _, rate: rate))
+
+
+def _read(selection: Selection, feature: Feature, measure: Callable[[SampleRun], Any]) -> Ints:
+    """Measure all samples, a run at a time."""
+    reader, view, size = selection.reader, selection.view, selection.tape(0).sample_bytes
+    if size * len(view) > _WORTH_A_WORD:
+        warnings.warn(
+            f"the index does not have the sizes of {feature.key!r}, so about "
+            f"{size * len(view) / 1e9:.0f} GB are read for them",
+            stacklevel=2,
+        )
+    found, count = np.zeros(len(view), np.int64), max(_RUN_BYTES // size, 1)
+    with thread_pools(read=reader.store.concurrency) as (pool,):
+        for start in range(0, len(view), count):
+            rows = view.rows(np.arange(start, min(start + count, len(view))))
+            raw, _ = parsed(
+                reader, reader.fetch(rows, [feature], pool), [feature], range(len(rows))
+            )
+            found[start : start + count] = measure(SampleRun(raw, 0, len(rows), failures={}))
+    return found
+
+
+def _of_values(selection: Selection, feature: Feature, run: SampleRun) -> list[int]:
+    decoder = replace(selection, decodes=True).decoder([feature], Framing(), Hearing())
+    return [0 if value is None else len(value) for value in decoder.values(feature, run)]
+
+
+def _of_sounds(feature: Feature, measure: Callable[[int, int], int], run: SampleRun) -> Ints:
+    """Apply a function of the frames and the rate. A broken sound gets 0, and fails when loaded."""
+    found, members = (
+        np.zeros(len(run), np.int64),
+        run.raw.members(feature.name, run.start, run.stop),
+    )
+    for owner, data in zip(run.owners(feature).tolist(), members.data(), strict=True):
+        with suppress(RuntimeError, ValueError), open_sound(data) as file:
+            found[owner] = measure(file.frames, file.samplerate)
+    return found
