@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _WORTH_KEEPING = 2**20
-#: Per size. A caller who lets go of many batches at once gets the rest of the memory back.
+#: Per power of two. A caller who lets go of many batches at once gets the rest of the memory back.
 _MOST_KEPT = 6
 
 
@@ -31,13 +31,14 @@ class BufferPool:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if size < _WORTH_KEEPING:
             return np.empty(shape, dtype)
-        free = self._free[size]
+        # Batches may have any size, and pages that are never touched cost nothing.
+        free = self._free[room := 1 << (size - 1).bit_length()]
         try:
             memory = free.pop()
         except IndexError:
-            memory = np.empty(size, np.uint8)
+            memory = np.empty(room, np.uint8)
         # Behind a memoryview, `lease` is the base of every view and tensor made from it, so it
         # lives exactly as long as any of them.
-        lease = np.frombuffer(memory.data, dtype)
+        lease = np.frombuffer(memory.data[:size], dtype)
         weakref.finalize(lease, free.append, memory).atexit = False
         return lease.reshape(shape)

@@ -113,8 +113,14 @@ def joined(parts: Sequence[Part], make: Callable[[Part], Any]) -> Any:
     """Make an array or a list for each part, and join them with each entry in its slot."""
     if len(made := list(map(make, parts))) == 1:
         return made[0]
-    order = np.concatenate([part.slots for part in parts]).argsort()
+    count = sum(map(len, made))
     if isinstance(made[0], np.ndarray):
-        return np.concatenate(made)[order]
-    entries = [entry for own in made for entry in own]
-    return [entries[at] for at in order.tolist()]
+        out = np.empty((count, *made[0].shape[1:]), made[0].dtype)
+        for part, own in zip(parts, made, strict=True):
+            out[part.slots] = own
+        return out
+    entries: list[Any] = [None] * count
+    for part, own in zip(parts, made, strict=True):
+        for slot, entry in zip(np.arange(count)[part.slots].tolist(), own, strict=True):
+            entries[slot] = entry
+    return entries

@@ -7,7 +7,7 @@ counts through all views, one after the other.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -62,11 +62,12 @@ class MixOrder:
 
     def positions(self, epoch: int, window: range, columns: range) -> Ints:
         """Return the samples of a window as [step, column]."""
-        owners, out = self.layout.owners, np.empty((len(window), len(columns)), np.int64)
+        layout = _layout(self.weights, self.global_batch)
+        owners, out = layout.owners, np.empty((len(window), len(columns)), np.int64)
         own = owners[columns.start : columns.stop]
         steps = np.arange(window.start, window.stop + 1)
         laps, within = np.divmod(steps, _PERIOD)
-        extras = laps[:, None] * self.layout.extras[-1] + self.layout.extras[within]
+        extras = laps[:, None] * layout.extras[-1] + layout.extras[within]
         has_extra = np.diff(extras, axis=0) > 0
         # In each step, the floating columns go to the views that have an extra, in their order.
         floating = np.flatnonzero(owners == _FLOATING) - columns.start
@@ -74,7 +75,7 @@ class MixOrder:
         for view, order in enumerate(self.orders):
             first, fixed = (
                 int((owners[: columns.start] == view).sum()),
-                int(self.layout.fixed[view]),
+                int(layout.fixed[view]),
             )
             share = _Share(order, fixed, steps * fixed + extras[:, view])
             chosen = np.flatnonzero(own == view)
@@ -86,19 +87,20 @@ class MixOrder:
             out[rows[is_own], at[is_own]] = extra[is_own] + self.edges[view]
         return out
 
-    @cached_property
-    def layout(self) -> _Layout:
-        """Deal the columns, so that any adjacent ones are near the proportions too."""
-        ends = np.cumsum(self.weights)
-        units = np.diff(np.round(ends / ends[-1] * self.global_batch * _PERIOD), prepend=0)
-        fixed, rest = np.divmod(units.astype(np.int64), _PERIOD)
-        counts = [*fixed, self.global_batch - fixed.sum()]
-        middles = np.concatenate([(np.arange(count) + 0.5) / max(count, 1) for count in counts])
-        owners = np.repeat([*range(len(fixed)), _FLOATING], counts)[middles.argsort(kind="stable")]
-        # With their bits reversed, any run of steps is spread evenly over the period.
-        phases = sum((np.arange(_PERIOD) >> bit & 1) << (_BITS - 1 - bit) for bit in range(_BITS))
-        taken = np.diff((edges_of(rest) + np.reshape(phases, (-1, 1))) // _PERIOD, axis=1)
-        return _Layout(owners, fixed, np.vstack([0 * fixed, taken.cumsum(axis=0)]))
+
+@lru_cache(16)
+def _layout(weights: tuple[float, ...], global_batch: int) -> _Layout:
+    """Deal the columns, so that any adjacent ones are near the proportions too."""
+    ends = np.cumsum(weights)
+    units = np.diff(np.round(ends / ends[-1] * global_batch * _PERIOD), prepend=0)
+    fixed, rest = np.divmod(units.astype(np.int64), _PERIOD)
+    counts = [*fixed, global_batch - fixed.sum()]
+    middles = np.concatenate([(np.arange(count) + 0.5) / max(count, 1) for count in counts])
+    owners = np.repeat([*range(len(fixed)), _FLOATING], counts)[middles.argsort(kind="stable")]
+    # With their bits reversed, any run of steps is spread evenly over the period.
+    phases = sum((np.arange(_PERIOD) >> bit & 1) << (_BITS - 1 - bit) for bit in range(_BITS))
+    taken = np.diff((edges_of(rest) + np.reshape(phases, (-1, 1))) // _PERIOD, axis=1)
+    return _Layout(owners, fixed, np.vstack([0 * fixed, taken.cumsum(axis=0)]))
 
 
 @dataclass(frozen=True)
