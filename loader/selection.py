@@ -110,9 +110,9 @@ class Selection:
             cached = {name: CachedImageDecoder.of(images[name], store, samples) for name in images}
         return Decoder(self.reader.data_url, self.decodes, framing, images, cached, hearing)
 
-    def sample(self, position: int) -> dict[str, Any]:
-        """Load the sample at a position of the view."""
-        features, decoder = self.features(), self._plain_decoder
+    def sample(self, position: int, features: Sequence[Feature] = ()) -> dict[str, Any]:
+        """Load the sample at a position of the view: these of its features, or all."""
+        features, decoder = features or self.features(), self._plain_decoder
         raw = self.reader.fetch(
             self.view.rows(np.array([position])), features, decoded=decoder.caches
         )

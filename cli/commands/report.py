@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
-from tarfold.cli.render.previews import preview, preview_feature
+from tarfold.cli.render.distributions import charts
+from tarfold.cli.render.overlays import Overlays
+from tarfold.cli.render.previews import loaded, preview, preview_feature
 from tarfold.cli.render.text import printable
 from tarfold.loader.dataset import Dataset, selection_of
 from tarfold.shards.format.features import INDEX, LABEL
@@ -27,13 +29,23 @@ def run(args: argparse.Namespace) -> None:
     ds, path = Dataset(args.dataset, source=args.source), args.output or "report.html"
     manifest = selection_of(ds).manifest
     feature = preview_feature(ds.features, {manifest.label, manifest.id, manifest.group})
+    overlays = Overlays()
+    if feature and feature.content == "image" and not feature.mask:
+        samples = filter(
+            None, (loaded(ds, row) for row in _spread(range(len(ds)), _WITHOUT_CLASSES))
+        )
+        overlays = Overlays.of(
+            ds.features, list(samples), any("--tfds" in one for one in manifest.commands)
+        )
     html = render(
         Path(__file__).parent.parent / "render/report.html",
         name=os.path.basename(os.path.abspath(args.dataset)),
         manifest=manifest,
         feature=feature,
         examples=feature and _examples(ds, manifest),
-        preview=partial(preview, ds, feature),
+        preview=partial(preview, ds, feature, overlays),
+        overlays=overlays,
+        charts=charts(selection_of(ds)),
         barred=sum(len({row for _, rows in s.barred for row in rows}) for s in manifest.shards),
     )
     with replacing(path) as file:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from tarfold.cli.render.overlays import Overlays
 from tarfold.cli.render.text import shorten
 from tarfold.loader.dataset import Dataset, selection_of
 from tarfold.shards.errors import DecodeError, MissingExtraError
@@ -59,14 +60,20 @@ def preview_feature(features: Mapping[str, Feature], roles: set[str | None]) -> 
     return best if best and rank(best) < 6 else None
 
 
-def preview(ds: Dataset, feature: Feature | None, row: int) -> Preview:
+def loaded(ds: Dataset, row: int) -> dict[str, Any] | None:
+    """Load a sample, or return None if it cannot be decoded."""
+    try:
+        return ds[row]
+    except (DecodeError, MissingExtraError):
+        return None
+
+
+def preview(ds: Dataset, feature: Feature | None, overlays: Overlays, row: int) -> Preview:
     """Load a sample of a whole dataset, and show this feature of it."""
     reader = selection_of(ds).reader
     manifest, shard = reader.manifest, reader.shard_of(row)
     fold = int(manifest.shards[shard].row_folds()[row - reader.edges[shard]])
-    try:
-        sample = ds[row]
-    except (DecodeError, MissingExtraError):
+    if (sample := loaded(ds, row)) is None:
         return Preview(fold, is_broken=True)
     shown = Preview(fold, shorten(str(sample.get(manifest.id or "", "")), 30))
     if feature is None or (value := sample.get(feature.name)) is None:
@@ -76,14 +83,24 @@ def preview(ds: Dataset, feature: Feature | None, row: int) -> Preview:
     if not isinstance(value, np.ndarray) or not value.size or value.dtype.kind not in "biufc":
         return shown._replace(words=shorten(str(value), 120))
     if feature.content == "image":
-        return shown._replace(image=_thumbnail(value, value.dtype == np.uint8 and not feature.mask))
+        image = _shrunk(value, value.dtype == np.uint8 and not feature.mask)
+        if overlays:
+            size = [round(side * 2 * _SIDE / max(image.size)) or 1 for side in image.size]
+            image = overlays.draw(image.resize((size[0], size[1])), value.shape[:2], sample)
+        return shown._replace(image=_thumbnail(image))
+    if _are_ids(value):
+        return shown._replace(
+            words=f"{shorten(' '.join(map(str, value[:60])), 100)} ({len(value):,} in all)"
+        )
     array = np.squeeze(np.abs(value) if value.dtype.kind == "c" else value)
     while array.ndim > 3 or (array.ndim == 3 and min(array.shape[::2]) > 4):
         array = array[0]
     if array.ndim == 3 and array.shape[2] > 4:
         array = np.moveaxis(array, 0, -1)
     if array.ndim == 3 or (array.ndim == 2 and min(array.shape) >= 16):
-        return shown._replace(image=_thumbnail(np.atleast_3d(array), array.dtype == np.uint8))
+        return shown._replace(
+            image=_thumbnail(_shrunk(np.atleast_3d(array), array.dtype == np.uint8))
+        )
     waves = np.atleast_2d(array)
     return shown._replace(waves=list(_lines(waves if len(waves) <= waves.shape[1] else waves.T)))
 
@@ -95,13 +112,22 @@ def _stretched(values: NDArray[Any]) -> NDArray[np.float64]:
     return stretched
 
 
-def _thumbnail(pixels: NDArray[Any], is_plain: bool) -> Thumbnail:
+def _are_ids(values: NDArray[Any]) -> bool:
+    """Tell token ids from a signal, which swings below zero. Labels that are ignored are -100."""
+    return values.ndim == 1 and values.dtype.kind in "iu" and bool(values.min() >= -100)
+
+
+def _shrunk(pixels: NDArray[Any], is_plain: bool) -> Image.Image:
     pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
     image = Image.fromarray(pixels if is_plain else (255 * _stretched(pixels)).astype(np.uint8))
     image.thumbnail((2 * _SIDE, 2 * _SIDE))
+    return image
+
+
+def _thumbnail(image: Image.Image) -> Thumbnail:
     is_small = max(image.size) <= _SIDE
     file = io.BytesIO()
-    image.save(file, kind := "png" if is_small else "jpeg")
+    image.save(file, kind := "png" if is_small else "jpeg", quality=85)
     data = base64.b64encode(file.getvalue()).decode()
     return Thumbnail(f"data:image/{kind};base64,{data}", is_small)
 

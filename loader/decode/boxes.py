@@ -119,14 +119,9 @@ class BoxReader:
             )
             decoder.fail(self.features[0], run, owner, cause)
         lists = [numbers[~is_uneven.repeat(counts)] for numbers, counts in read]
-        boxes = np.stack(lists, 1).reshape(-1, 4).astype(np.float64)
-        order = self.given.order if len(read) == 1 else "xyxy"
-        if order == "cxcywh":
-            boxes[:, :2] -= boxes[:, 2:] / 2
-        if order.endswith("wh"):
-            boxes[:, 2:] += boxes[:, :2]
+        boxes = np.stack(lists, 1).reshape(-1, 4)
         counts = np.where(is_uneven, 0, totals.sum(axis=0) // 4)
-        return boxes[:, [1, 0, 3, 2]] if order == "yxyx" else boxes, counts
+        return corners(boxes, self.given.order if len(read) == 1 else "xyxy"), counts
 
     def _check(
         self, decoder: Decoder, run: SampleRun, boxes: NDArray[Any], sides: Ints, owners: Ints
@@ -151,6 +146,16 @@ class BoxReader:
                 decoder.fail(self.features[0], run, owner, ValueError(reason))
         is_sound: NDArray[np.bool_] = ~np.any(list(faults.values()), axis=0)
         return is_sound
+
+
+def corners(rows: NDArray[Any], order: str) -> NDArray[np.float64]:
+    """Turn rows of four numbers in this order into x1, y1, x2, y2."""
+    boxes = rows.astype(np.float64)
+    if order == "cxcywh":
+        boxes[:, :2] -= boxes[:, 2:] / 2
+    if order.endswith("wh"):
+        boxes[:, 2:] += boxes[:, :2]
+    return boxes[:, [1, 0, 3, 2]] if order == "yxyx" else boxes
 
 
 def _numbers(decoder: Decoder, feature: Feature, run: SampleRun) -> tuple[NDArray[Any], Ints]:

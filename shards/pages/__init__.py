@@ -1,5 +1,6 @@
 """A manifest as HTML, for the report and for notebooks. The templates escape all text."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,8 @@ def render(template: Path, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": "{:,}".format, "size": size_text, "colour": _colour}
-    environment.globals |= {"extremes": extremes}
+    environment.filters |= {"number": "{:,}".format, "size": size_text, "colour": colour}
+    environment.globals |= {"extremes": extremes, "beside_folds": _beside_folds}
     return environment.get_template(template.name).render(values)
 
 
@@ -41,5 +42,16 @@ def extremes(counts: Mapping[int, Sequence[int]], most: int) -> list[int]:
     return by_size[: most // 2] + by_size[-most // 2 :]
 
 
-def _colour(fold: int) -> str:
-    return _COLOURS[fold % len(_COLOURS)] if fold >= 0 else "#aaaaaa"
+def _beside_folds(manifest: Manifest) -> dict[int, Counter[int]]:
+    """Count the classes of the unlabelled and train-only samples, and of each holdout."""
+    counts = {
+        fold: Counter[int]() for fold in sorted(manifest.fold_sizes, reverse=True) if fold < 0
+    }
+    for share in (share for share in manifest.shares if share.fold < 0):
+        counts[share.fold].update(dict(share.class_counts))
+    return counts
+
+
+def colour(number: int) -> str:
+    """Return the colour of a fold or a class. What is in none is grey."""
+    return _COLOURS[number % len(_COLOURS)] if number >= 0 else "#aaaaaa"

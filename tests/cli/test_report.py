@@ -1,5 +1,7 @@
 """The report, as a browser shows it."""
 
+import base64
+import io
 import os
 import re
 import shutil
@@ -112,3 +114,62 @@ def test_waves_are_plotted_for_any_kind_of_label(report, label):
 def test_a_broken_image_does_not_stop_the_report(report):
     page = report([{"image": data} for data in (encode(pixels()), b"404")])
     assert (len(page.all("img")), "cannot be decoded" in page.text) == (1, True)
+
+
+def test_small_features_lengths_and_sizes_have_charts_and_token_ids_are_text(report):
+    records = [
+        {
+            "tokens": np.arange(101, 141 + n),
+            "age": 20 + n,
+            "site": [ATTACK, "b", "b"][n % 3],
+            "same": 1,
+        }
+        for n in range(30)
+    ]
+    page = report(records)
+    text = " ".join(page.text.split())
+    assert re.search(r"tokens: length .*from 40: 2 .* 40 69 median 55 in 30 samples", text)
+    assert re.search(r"age .* 20 49 median 35 in 30 samples", text)
+    assert re.search(r"site b 20 </td>.* 10 2 values in 30 samples", text)
+    assert len([one for one in page.all("div") if one["class"] == "chart"]) == 3
+    assert re.search(r"101 102 103 .* \(\d+ in all\)", text)
+    assert not page.all("polyline") + page.all("script")
+
+
+def test_holdouts_and_unlabelled_samples_stand_beside_the_folds(report, tmp_path):
+    test = write_records(tmp_path / "test", [{"y": 1, "n": -n} for n in range(1, 8)])
+    records = [{"n": n} | ({"y": n % 2} if n < 20 else {}) for n in range(23)]
+    text = " ".join(report(records, label="y", holdout={"final": test}).text.split())
+    assert re.search(
+        r"all unlabelled holdout final 0 .*? 10 0 1 .*? 10 7 samples .*? 20 3 7 ", text
+    )
+
+
+@pytest.mark.parametrize(
+    ("boxes", "said"),
+    [
+        (
+            {"a/xmin": [0.5], "a/ymin": [0.25], "a/xmax": [0.75], "a/ymax": [0.75]},
+            "'a', order='xyxy', pixels=False",
+        ),
+        ({"bbox": [48, 12, 24, 24]}, "'bbox', order='xywh', pixels=True"),
+    ],
+)
+def test_boxes_and_masks_are_drawn_on_the_thumbnails(report, boxes, said):
+    mask = np.zeros((48, 96), np.uint8)
+    mask[:, :24] = 2
+    images = [np.zeros((48 * size, 96 * size, 3), np.uint8) for size in (1, 1, 1, 2)]
+    page = report(
+        [
+            boxes | {"image": encode(one), "mask": encode(mask), "n": n}
+            for n, one in enumerate(images)
+        ]
+    )
+    assert f"boxes=Boxes(name={said})" in page.text
+    assert re.search(r"image: width x height\s+96 x 48\s+3\s+192 x 96\s+1", page.text)
+    files = (base64.b64decode(one["src"].partition(",")[2]) for one in page.all("img"))
+    shown = [np.asarray(Image.open(io.BytesIO(file)), int) for file in files]
+    assert all(one[48, 20, 1] > 60 and one[48, 70].max() < 20 for one in shown)
+    assert (
+        sum(one[48, 96:98, 0].max() > 120 and one[24:26, 120, 0].max() > 120 for one in shown) >= 3
+    )

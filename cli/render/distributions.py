@@ -1,0 +1,144 @@
+"""How small features, lengths and image sizes are distributed, in a sample of a dataset."""
+
+import io
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from PIL import Image
+
+from tarfold.cli.render.text import shorten
+from tarfold.loader.decode.sounds import open_sound
+from tarfold.loader.fetch.table import read_table
+from tarfold.loader.selection import Selection
+from tarfold.loader.sizes import size_columns
+from tarfold.shards.format.features import Feature, varies
+
+#: The most shards, and of those the most samples that are looked up, and that are read.
+_SHARDS, _LOOKED_UP, _READ = 16, 50_000, 200
+_MOST_CHARTS, _BINS, _MOST_VALUES = 48, 24, 8
+
+
+class Chart(NamedTuple):
+    """Bars with their names and counts: a histogram, or the commonest values."""
+
+    title: str
+    bars: list[tuple[str, int]]
+    note: str
+    #: The two ends of a histogram's axis.
+    ends: tuple[str, str] | None = None
+
+
+def charts(whole: Selection) -> list[Chart]:
+    """Chart all that varies, but for the id and a label that has classes."""
+    manifest = whole.manifest
+    shards = _spread(len(manifest.shards), _SHARDS)
+    some = replace(whole, view=whole.view.only(shards.tolist()))
+    many, few = (
+        replace(some, view=some.view.select(_spread(len(some), n))) for n in (_LOOKED_UP, _READ)
+    )
+    shown = {manifest.id, manifest.label if manifest.label_kind != "continuous" else None}
+    features = [one for one in whole.features() if one.name not in shown][:_MOST_CHARTS]
+    small = [
+        one.key
+        for one in features
+        if one.storage == "inline" and not one.list_axes and one.content != "bytes"
+    ]
+    table = read_table(many.reader, many.view, small)
+    found = [
+        chart for one in features if one.key not in small for chart in _of_sizes(one, many, few)
+    ]
+    found += [_chart(key, table[key].drop_null()) for key in small]
+    return _distinct([chart for chart in found if chart])
+
+
+def _spread(count: int, most: int) -> Any:
+    return np.unique(np.arange(most) * count // most)[:count]
+
+
+def _of_sizes(feature: Feature, many: Selection, few: Selection) -> Iterator[Chart | None]:
+    key = feature.key
+    if varies(feature.list_axes[:1]):
+        yield _chart(f"{key}: length", pa.array(size_columns(many)[f"{key}.length"]()))
+    if feature.content == "image" and varies(feature.shape[:2]):
+        sizes = _measured(few, feature, lambda data: Image.open(io.BytesIO(data)).size)
+        if len(set(sizes)) <= _MOST_VALUES:
+            yield _chart(f"{key}: width x height", pa.array([f"{w} x {h}" for w, h in sizes]))
+        else:
+            for name, sides in zip(("width", "height"), zip(*sizes, strict=True), strict=True):
+                yield _chart(f"{key}: {name}", pa.array(sides))
+    elif feature.content == "audio" and varies(feature.shape[:1]):
+        yield _chart(f"{key}: seconds", pa.array(_measured(few, feature, _seconds)))
+    elif feature.content == "text" and not feature.list_axes:
+        yield _chart(f"{key}: characters", pa.array(_measured(few, feature, len)))
+    elif feature.content == "array" and varies(feature.shape[:1]) and not feature.list_axes:
+        yield _chart(f"{key}: length", pa.array(_measured(few, feature, len)))
+
+
+def _seconds(data: bytes) -> float:
+    with open_sound(memoryview(data)) as file:
+        return float(file.frames / file.samplerate)
+
+
+def _measured(selection: Selection, feature: Feature, measure: Any) -> list[Any]:
+    """Measure each sample's first item, undecoded. Broken ones are left out."""
+    found, stored = [], replace(selection, decodes=False)
+    for position in range(len(stored)):
+        value = stored.sample(position, [feature]).get(feature.name)
+        while isinstance(value, list):
+            value = value[0] if value else None
+        with suppress(OSError, RuntimeError, ValueError, Image.DecompressionBombError):
+            found += [] if value is None else [measure(value)]
+    return found
+
+
+def _chart(title: str, column: pa.Array | pa.ChunkedArray) -> Chart | None:
+    is_numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+    values = (column.filter(pc.is_finite(column)) if is_numeric else column).to_pylist()
+    counts = Counter(values)
+    if len(counts) < 2 or (not is_numeric and len(counts) == len(values) > _MOST_VALUES):
+        return None
+    if is_numeric and len(counts) > _MOST_VALUES:
+        return _histogram(title, np.array(values))
+    common = sorted(counts.items()) if is_numeric else counts.most_common(_MOST_VALUES)
+    bars = [
+        (_number(value) if is_numeric else shorten(value, 24), count) for value, count in common
+    ]
+    return Chart(title, bars, f"{len(counts):,} values in {len(values):,} samples")
+
+
+def _histogram(title: str, values: Any) -> Chart:
+    least, most = values.min().item(), values.max().item()
+    # Whole numbers get bins of a whole width, or some would have one value more than others.
+    width = (
+        -(-(most - least + 1) // _BINS)
+        if values.dtype.kind == "i"
+        else most / _BINS - least / _BINS
+    )
+    bins = (values / width - least / width + 1e-9).astype(np.int64).clip(0, _BINS - 1)
+    bars = [
+        (f"from {_number(least + at * width)}", int(n)) for at, n in enumerate(np.bincount(bins))
+    ]
+    note = f"median {_number(np.sort(values)[len(values) // 2].item())} in {len(values):,} samples"
+    return Chart(title, bars, note, (_number(least), _number(most)))
+
+
+def _number(value: float) -> str:
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
+
+
+def _distinct(found: Sequence[Chart]) -> list[Chart]:
+    """Show lists that all have the same lengths, as a box's sides do, only once."""
+    lengths: dict[str, list[Chart]] = {}
+    for chart in found:
+        same = str(chart[1:]) if chart.title.endswith(": length") else chart.title
+        lengths.setdefault(same, []).append(chart)
+    return [
+        first._replace(note=f"{first.note}; {len(others)} more alike") if others else first
+        for first, *others in lengths.values()
+    ]
