@@ -101,6 +101,9 @@ def write_data(folder):
 def write_sequences_boxes_and_sounds(folder, image):
     sides = {"xmin": 0.25, "ymin": 0.25, "xmax": 0.5, "ymax": 0.5}
     soundfile.write(sound := io.BytesIO(), np.zeros(800), 8000, format="WAV")
+    for n in range(10):
+        (folder / f"train_audio/{n % 2}").mkdir(parents=True, exist_ok=True)
+        soundfile.write(folder / f"train_audio/{n % 2}/{n}.ogg", np.sin(np.arange(800) * n), 8000)
 
     def pet(n):
         boxes = {f"image/object/bbox/{key}": [at] * (1 + n % 2) for key, at in sides.items()}
@@ -121,12 +124,19 @@ def write_other_sources(folder, images):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(image)
     (folder / "photos.csv").write_text("id,target\n" + "".join(f"{n},{n % 2}\n" for n in range(40)))
+    (folder / "test-photos").mkdir()
+    for n in range(3):
+        (folder / f"test-photos/t{n}.png").write_bytes(encode(pixels(seed=n)))
+    (folder / "sample_submission.csv").write_text("id,target\nt2,0\nt0,0\nt1,0\n")
     (folder / "reviews").mkdir()
     reviews = pa.table({"text": [f"review {n}" for n in range(20)], "label": [0, 1] * 10})
     pq.write_table(reviews, folder / "reviews/train.parquet")
     shapes = folder / "tensorflow_datasets/shapes/1.0.0"
     records = [{"image": image, "label": n % 2} for n, image in enumerate(images)]
     write_records(shapes / "shapes-train.tfrecord-00000-of-00001", records)
+    write_records(
+        shapes / "shapes-test.tfrecord-00000-of-00001", [{"image": encode(pixels()), "label": 1}]
+    )
     (shapes / "dataset_info.json").write_text('{"supervisedKeys": {"output": "label"}}')
     (shapes / "label.labels.txt").write_text("round\nsquare\n")
 
