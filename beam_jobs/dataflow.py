@@ -1,22 +1,19 @@
 """What Dataflow needs before a job is sent: its options, places that it reaches, and this code."""
 
 import atexit
-import base64
-import hashlib
 import importlib
 import os
 import pickle
 import re
 import shutil
 import tempfile
-import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from tarfold.beam_jobs.wheel import build_wheel
 from tarfold.convert.job.hosts import ManyMachines
 from tarfold.convert.job.space import estimate_records
 from tarfold.convert.plan.planner import BYTES_PER_RECORD, MAX_RECORDS
@@ -24,7 +21,6 @@ from tarfold.shards.copying import MapFunction, pickle_function
 from tarfold.shards.errors import UsageError, needs_extra
 from tarfold.shards.storage.places import is_remote
 
-_SHIPPED = ("core", "shards", "convert", "beam_jobs")
 #: What a worker takes before it plans. Dataflow's default one has 3.75 GB in all.
 _WORKER_BYTES = 2 * 10**9
 _NEEDED = {
@@ -114,48 +110,3 @@ class _WithItsModules:
 
     def __call__(self, record: dict[str, Any]) -> Any:
         return self._function(record)
-
-
-def build_wheel(folder: Path) -> Path:
-    """Pack the modules that are running, since an install leaves no project to build.
-
-    The native core is left out, since the workers may be another kind of machine. Its plain
-    versions write the same shards.
-    """
-    version = metadata.version("tarfold")
-    info = f"tarfold-{version}.dist-info"
-    files = {}
-    for name in _SHIPPED:
-        root = Path(importlib.import_module(f"tarfold.{name}").__path__[0])
-        for path in sorted([*root.rglob("*.py"), *root.rglob("*.binpb")]):
-            files[f"tarfold/{name}/{path.relative_to(root).as_posix()}"] = path.read_bytes()
-    lines = ["Metadata-Version: 2.1", "Name: tarfold", f"Version: {version}"]
-    lines += (f"Requires-Dist: {requirement}" for requirement in _requirements())
-    files[f"{info}/METADATA"] = "".join(f"{line}\n" for line in lines).encode()
-    files[f"{info}/WHEEL"] = (
-        b"Wheel-Version: 1.0\nGenerator: tarfold\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-    )
-    record = [f"{name},sha256={_sha256(data)},{len(data)}\n" for name, data in files.items()]
-    files[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"]).encode()
-    wheel = folder / f"tarfold-{version}-py3-none-any.whl"
-    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
-    return wheel
-
-
-def _requirements() -> Iterator[str]:
-    """Yield those of [convert], less Beam. Indexes' bytes depend on pyarrow's version."""
-    for line in metadata.requires("tarfold") or ():
-        requirement, _, marker = line.partition(";")
-        name = re.split(r"[^\w-]", requirement)[0]
-        if name in ("numpy", "pyarrow"):
-            yield f"{name}=={metadata.version(name)}"
-        elif name not in ("apache-beam", "tarfold") and (
-            "extra" not in marker or "convert" in marker
-        ):
-            yield requirement.strip()
-
-
-def _sha256(data: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()

@@ -67,7 +67,7 @@ class _Version(argparse.Action):
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tarfold",
-        description="Turn TFRecords into fold-stratified WebDataset shards for PyTorch and XLA.",
+        description="Deal TFRecords and other data into stratified folds, for PyTorch and XLA.",
     )
     parser.add_argument(
         "--version",
@@ -143,7 +143,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--cache", metavar="DIR", help="read through this cache folder")
     add("--seconds", type=float, default=10, metavar="S", help="stop after this (default: 10)")
 
-    command("demo", "convert handwritten digits and train a small network on XLA")
+    command("demo", "convert handwritten digits and train a small network on them")
     return parser
 
 

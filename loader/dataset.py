@@ -35,7 +35,7 @@ from tarfold.shards.format.concat import Joined, join
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.manifest import read_manifest
 from tarfold.shards.format.roots import Moved, relocated, with_roots
-from tarfold.shards.pages import notebook_view
+from tarfold.shards.html import notebook_view
 from tarfold.shards.storage.places import Path, open_store
 
 if TYPE_CHECKING:

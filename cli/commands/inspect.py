@@ -1,4 +1,4 @@
-"""`tarfold inspect`, for a converted dataset or for TFRecords."""
+"""`tarfold inspect`, for a converted dataset or for any source."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Showing a survey of TFRecords, and the command that would convert them."""
+"""Showing a survey of some sources, and the command that would convert them."""
 
 import argparse
 import json

@@ -16,7 +16,7 @@ from tarfold.cli.render.text import printable
 from tarfold.loader.dataset import Dataset, selection_of
 from tarfold.shards.format.features import INDEX, LABEL
 from tarfold.shards.format.manifest import Manifest
-from tarfold.shards.pages import extremes, render
+from tarfold.shards.html import extremes, render
 from tarfold.shards.storage.local import replacing
 
 _MOST_PREVIEWED, _PER_CLASS, _WITHOUT_CLASSES = 40, 4, 16

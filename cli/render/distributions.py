@@ -133,12 +133,12 @@ def _number(value: float) -> str:
 
 
 def _distinct(found: Sequence[Chart]) -> list[Chart]:
-    """Show lists that all have the same lengths, as a box's sides do, only once."""
-    lengths: dict[str, list[Chart]] = {}
+    """Show the same sizes only once, such as an image's and its mask's."""
+    alike: dict[str, list[Chart]] = {}
     for chart in found:
-        same = str(chart[1:]) if chart.title.endswith(": length") else chart.title
-        lengths.setdefault(same, []).append(chart)
+        kind = chart.title.rpartition(": ")[2]
+        alike.setdefault(f"{kind} {chart.bars}", []).append(chart)
     return [
-        first._replace(note=f"{first.note}; {len(others)} more alike") if others else first
-        for first, *others in lengths.values()
+        first._replace(note=f"{first.note}; the same for {len(others)} more") if others else first
+        for first, *others in alike.values()
     ]

@@ -11,7 +11,7 @@ from PIL import Image, ImageColor, ImageDraw
 from tarfold.loader.decode.boxes import Boxes, BoxReader, corners, likely_boxes
 from tarfold.shards.errors import UsageError
 from tarfold.shards.format.features import Feature
-from tarfold.shards.pages import colour
+from tarfold.shards.html import colour
 
 _MOST_DRAWN, _OPACITY = 100, 0.45
 

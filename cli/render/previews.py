@@ -17,7 +17,7 @@ from tarfold.shards.format.features import Feature
 
 _SIDE = 96
 _WAVE_WIDTH, _WAVE_HEIGHT, _MOST_CHANNELS = 200, 72, 4
-_SHORTEST_WAVE = 32
+_SHORTEST_WAVE, _SHOWN_IDS = 32, 12
 
 
 class Thumbnail(NamedTuple):
@@ -89,9 +89,8 @@ def preview(ds: Dataset, feature: Feature | None, overlays: Overlays, row: int) 
             image = overlays.draw(image.resize((size[0], size[1])), value.shape[:2], sample)
         return shown._replace(image=_thumbnail(image))
     if _are_ids(value):
-        return shown._replace(
-            words=f"{shorten(' '.join(map(str, value[:60])), 100)} ({len(value):,} in all)"
-        )
+        first = " ".join(map(str, value[:_SHOWN_IDS])) + " ..." * (len(value) > _SHOWN_IDS)
+        return shown._replace(words=f"{first} ({len(value):,} in all)")
     array = np.squeeze(np.abs(value) if value.dtype.kind == "c" else value)
     while array.ndim > 3 or (array.ndim == 3 and min(array.shape[::2]) > 4):
         array = array[0]

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tarfold.cli.render.text import counted, printable, shorten, table
+from tarfold.loader.decode.boxes import likely_boxes
 from tarfold.shards.errors import some
 from tarfold.shards.format import FIRST_HOLDOUT, MANIFEST, TRAIN_ONLY, UNLABELLED
 from tarfold.shards.format.features import Feature, varies
 from tarfold.shards.format.manifest import Loss, Manifest
-from tarfold.shards.pages import extremes
+from tarfold.shards.html import extremes
 from tarfold.shards.sizes import size_text
 
 _MOST_CLASSES = 24
@@ -126,8 +127,13 @@ def _code(manifest: Manifest, place: str) -> Iterator[str]:
     options = [f"batch_size={min(training, 64)}", *(["shuffle=True"] if is_split else [])]
     if any(f.content == "image" and varies(f.shape) for f in manifest.features):
         options.append("image_size=(224, 224)")
-    literal = json.dumps(place, ensure_ascii=False) if place.isprintable() else ascii(place)
-    yield "from tarfold.loader import Dataset, Loader"
+    names, features = ["Dataset", "Loader"], {one.name: one for one in manifest.features}
+    has_image = any(one.content == "image" and not one.list_axes for one in manifest.features)
+    if has_image and f"{(boxes := likely_boxes(features))}/xmin" in features:
+        names.insert(0, "Boxes")
+        options.append(f"boxes=Boxes({_literal(boxes or '')})")
+    literal = _literal(place)
+    yield f"from tarfold.loader import {', '.join(names)}"
     yield ""
     if manifest.part:
         yield f"ds = Dataset({literal})  # this part; a list of all {manifest.part.of} is the whole"
@@ -139,3 +145,7 @@ def _code(manifest: Manifest, place: str) -> Iterator[str]:
         yield "train, val = ds.split(fold=0)"
     yield f"loader = Loader({'train' if is_split else 'ds'}, {', '.join(options)})"
     yield "batch = next(iter(loader))"
+
+
+def _literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False) if text.isprintable() else ascii(text)

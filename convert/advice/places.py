@@ -14,7 +14,7 @@ from tarfold.convert.sources.pairing import find_pairs
 from tarfold.convert.sources.protocol import Split
 from tarfold.convert.sources.split_names import split_word
 from tarfold.shards.errors import StorageError
-from tarfold.shards.storage.places import is_remote, open_store
+from tarfold.shards.storage.places import is_remote, is_web, open_store
 
 _TABLE = re.compile(
     r"(train\w*|\w*labels?|metadata|annotations?)\.[ct]sv(\.gz|\.zip)?", re.IGNORECASE
@@ -42,7 +42,7 @@ def given_splits(splits: Sequence[Split]) -> tuple[dict[str, list[str]], list[Sp
 
 def _patterns(files: list[str], among: set[str], word: str) -> list[str]:
     """Name just these files: by their folder, by a glob, or one by one."""
-    if len(files) > 1 and not any(path.startswith("http") for path in files):
+    if len(files) > 1 and not any(is_web(path) for path in files):
         start = os.path.commonprefix(files)  # noqa: RUF071
         folder, start = os.path.dirname(start), start.rstrip("0123456789-_")
         if split_word(os.path.basename(folder)) == word and {
@@ -88,7 +88,7 @@ def mask_folders(splits: Sequence[Split]) -> list[str]:
 def tables_beside(splits: Sequence[Split]) -> Iterator[str]:
     """Yield the files that are named like a table of labels, in and just above the sources."""
     firsts = [split.files[0].entry.path if split.files else split.path for split in splits]
-    if firsts[0].startswith("http"):
+    if is_web(firsts[0]):
         return
     root, _ = below_their_folder(firsts, [split.path for split in splits if split.files])
     folders = dict.fromkeys(

@@ -13,7 +13,7 @@ from tarfold.convert.sources.protocol import Split
 from tarfold.convert.task import Task
 from tarfold.shards.errors import DataError, UsageError, feature_flag, some
 from tarfold.shards.format.manifest import Manifest
-from tarfold.shards.storage.places import is_remote
+from tarfold.shards.storage.places import is_remote, is_web, without_query
 
 _COPY = "`tarfold convert`, or `tarfold reshard` for tars and datasets"
 
@@ -49,8 +49,8 @@ def placed(
                 origin, path = _parts(split.path)
                 root = (origin + folders[origin]).removesuffix("/") or "/"
                 below = os.path.relpath(path, folders[origin])
-                below = unquote(below) if origin.startswith("http") else below
-            root = root.partition("?")[0] if root.startswith("http") else root
+                below = unquote(below) if is_web(origin) else below
+            root = without_query(root)
             in_place = f"{numbers.setdefault(root, len(numbers))}/{below}"
             splits.append(replace(split, in_place=in_place))
     return splits, tuple(numbers)
@@ -86,7 +86,7 @@ def check_sources(task: Task) -> Iterator[str]:
         raise UsageError(
             f"the dataset would hold the samples of {twice.path} twice", fix="give it once"
         )
-    if any(one.path.startswith("http") and "?" in one.path for one in task.splits):
+    if any(is_web(one.path) and "?" in one.path for one in task.splits):
         yield "the index does not keep a web address's query: to load, give it with source="
     for place, manifest in task.datasets.items():
         _check_features(task, manifest)
@@ -133,8 +133,6 @@ def _parts(place: str) -> tuple[str, str]:
     """Split a place into its bucket or server, if it has one, and a full path."""
     if not is_remote(place):
         return "", os.path.abspath(place)
-    scheme, _, rest = (place.partition("?")[0] if place.startswith("http") else place).partition(
-        "://"
-    )
+    scheme, _, rest = without_query(place).partition("://")
     host, _, path = rest.partition("/")
     return f"{scheme}://{host}", f"/{path}"

@@ -1,15 +1,14 @@
 """From a command's arguments to its `Task`: find the sources, inherit options, read the tables."""
 
-import os
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tarfold.convert.folds.labels import Known
+from tarfold.convert.job.command import recorded_command
 from tarfold.convert.job.found import FoundSources, names_in
 from tarfold.convert.job.in_place import check_sources, refuse_copying
-from tarfold.convert.options import Options, Trait, by_their_names, checked, declared
+from tarfold.convert.options import Options, Trait, checked, declared
 from tarfold.convert.sources.files import FOLDER
 from tarfold.convert.sources.pcollection import PIPELINE
 from tarfold.convert.sources.protocol import Split
@@ -67,7 +66,7 @@ def prepare(
         splits=splits,
         origins=origins or (Source(PIPELINE, 0, "none", 0),),
         root=root,
-        command=_command(verb, splits, options) + ("  # with map=..." if is_mapped else ""),
+        command=recorded_command(verb, splits, options) + ("  # with map=..." if is_mapped else ""),
         warnings=(*found.warnings, *(warning for table in tables for warning in table.warnings)),
         tables=tuple(
             numbered(named_for_roles(one, options.roles), found.description.names) for one in tables
@@ -179,33 +178,3 @@ def _holdouts(
     if len(names) > MAX_HOLDOUTS:
         raise UsageError(f"{len(names):,} holdouts are past the limit of {MAX_HOLDOUTS:,}")
     return names
-
-
-def _command(verb: str, splits: Sequence[Split], options: Options) -> str:
-    """Spell the command with files by their names alone, since a dataset may have moved."""
-
-    def names(train_only: bool = False, holdout: str = "") -> tuple[str, ...]:
-        own = (one for one in splits if (one.train_only, one.holdout) == (train_only, holdout))
-        found = ("DATASET" if split.dataset else split.name for split in own)
-        if len(distinct := list(dict.fromkeys(found))) <= 3:
-            return tuple(distinct)
-        start = os.path.commonprefix(distinct)  # noqa: RUF071
-        end = os.path.commonprefix([name[len(start) :][::-1] for name in distinct])  # noqa: RUF071
-        return (f"{start}*{end[::-1]}",)
-
-    # A web address's query may hold a signature.
-    tables = (one.partition("?")[0] if one.startswith("http") else one for one in options.tables)
-    shown = replace(
-        options,
-        tables=tuple(map(os.path.basename, tables)),
-        classes_from=options.classes_from and "DATASET",
-        train_only=names(train_only=True),
-        holdouts=tuple(
-            f"{name}={one}"
-            for name in by_their_names(options.holdouts)
-            for one in names(holdout=name)
-        ),
-        files=tuple(f"{name}=DIR" for name in by_their_names(options.files)),
-    )
-    sources = map(shlex.quote, names())
-    return " ".join(["tarfold", verb, *sources, "-o OUT", *shown.flags()])

@@ -157,7 +157,7 @@ def _tensor(stats: FeatureStats) -> Meaning:
 def _audio(stats: FeatureStats, groups: Groups) -> Meaning:
     rates = tuple(sorted({kind.sample_rate for kind, _ in groups}))
     dtype = np.result_type(*{kind.dtype for kind, _ in groups}).name
-    mixed = f"{stats.name!r} mixes sample rates {rates}, and is not resampled when loaded"
+    mixed = f"{stats.name!r} mixes sample rates {rates}, so load it with sample_rate="
     warnings = (mixed,) if len(rates) > 1 else ()
     return Meaning("audio", dtype, _shape(groups), _formats(groups), False, rates, warnings)
 

@@ -26,7 +26,7 @@ from tarfold.shards.format.media import AUDIO_FORMATS, IMAGE_FORMATS, lossy_form
 from tarfold.shards.format.members import npy_numbers
 from tarfold.shards.records.record import WHOLE_FILE, Place, Record, Value
 from tarfold.shards.records.specs import Spec
-from tarfold.shards.storage.places import is_remote, open_store
+from tarfold.shards.storage.places import is_remote, open_store, without_query
 from tarfold.shards.storage.remote.bucket import RemoteStore
 from tarfold.shards.storage.store import Entry, UnreachableError
 from tarfold.shards.storage.waiting import request_pool
@@ -49,7 +49,7 @@ _SPLIT_FILES, _SPLIT_BYTES = 1024, 2**25
 
 def file_kind(path: str) -> str | None:
     """Name the feature that a file would become, by its name alone."""
-    name = os.path.basename(path.partition("?")[0] if path.startswith("http") else path)
+    name = os.path.basename(without_query(path))
     return None if _LITTER.fullmatch(name) else _KINDS.get(os.path.splitext(name)[1].lower())
 
 

@@ -17,7 +17,14 @@ from tarfold.shards.arguments import paths
 from tarfold.shards.errors import StorageError, UsageError, os_errors
 from tarfold.shards.format import MANIFEST
 from tarfold.shards.format.manifest import is_dataset
-from tarfold.shards.storage.places import Path, as_place, is_remote, open_store
+from tarfold.shards.storage.places import (
+    Path,
+    as_place,
+    is_remote,
+    is_web,
+    open_store,
+    without_query,
+)
 from tarfold.shards.storage.remote.faults import expiry_advice
 from tarfold.shards.storage.store import Entry, MissingFileError
 
@@ -90,7 +97,7 @@ class Listing:
 
     def _objects(self, url: str) -> list[Entry]:
         parts, store = url.split("/"), open_store(url)
-        if url.startswith("http"):
+        if is_web(url):
             return [store.entry("")._replace(path=url)]
         if len(parts) > 3 and "*" not in url:
             with suppress(MissingFileError):
@@ -174,8 +181,7 @@ def absolute(path: str) -> str:
     """Return a full path, in which a bucket or a server is the first folder."""
     if not is_remote(path):
         return os.path.abspath(path)
-    # A web address's query may hold a signature.
-    return "/" + (path.partition("?")[0] if path.startswith("http") else path).partition("://")[2]
+    return "/" + without_query(path).partition("://")[2]
 
 
 def spelt(name: str) -> str:

@@ -89,3 +89,13 @@ def open_file(place: str, entry: Entry | None = None) -> Iterator[BinaryIO]:
         raw = RemoteFile(store, entry._replace(path="") if entry else store.entry(""))
         with io.BufferedReader(raw) as file:
             yield file
+
+
+def is_web(place: str) -> bool:
+    """Say whether a place is a web address, which cannot be listed."""
+    return place.startswith(("http://", "https://"))
+
+
+def without_query(place: str) -> str:
+    """Drop a web address's query, which may hold a signature."""
+    return place.partition("?")[0] if is_web(place) else place

@@ -12,7 +12,7 @@ from apache_beam.metrics import MetricsFilter
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from tarfold.beam_jobs import Convert, ReadTFRecords, WriteDataset, convert, index, reshard
-from tarfold.beam_jobs.dataflow import build_wheel
+from tarfold.beam_jobs.wheel import build_wheel
 from tarfold.cli.main import main
 from tarfold.convert.checkpoints import code_version
 from tarfold.convert.job import steps
