@@ -54,3 +54,19 @@ def test_the_reference_names_all_of_it():
     reference = set(words((TESTS.parent / "docs/reference.md").read_text()))
     unknown = set(words((TESTS / "public_surface.txt").read_text())) - reference
     assert unknown == {"Exception", "position"}
+
+
+def test_all_of_the_first_releases_surface_is_still_there():
+    def by_name(path):
+        lines = (TESTS / path).read_text().splitlines()
+        return dict(re.fullmatch(r"(tarfold \w+|[\w.]+)(.*)", line).groups() for line in lines)
+
+    now = by_name("public_surface.txt")
+    for name, old in by_name("frozen/first_surface.txt").items():
+        if old.startswith(
+            "("
+        ):  # whose parameters keep their places and their defaults, and may get one
+            pattern = r"(=[^,]+)?, ".join(map(re.escape, old[1:-1].split(", ")))
+            assert re.fullmatch(rf"\({pattern}(=[^,]+)?(, .*)?\)", now[name]), name
+        else:
+            assert set(re.findall(r"[\w-]+", old)) <= set(re.findall(r"[\w-]+", now[name])), name
