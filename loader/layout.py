@@ -80,7 +80,7 @@ class Layout:
             has_transform=has_transform,
         )
 
-    def batcher(self, sampling: Sampling, is_sorted: bool) -> Batcher:
+    def batcher(self, sampling: Sampling, has_buckets: bool) -> Batcher:
         """Put the sources and the forms of a batch together."""
         selections, packing = sampling.selections, _common_packing(sampling.selections)
         loaded = [
@@ -109,26 +109,34 @@ class Layout:
             forms = self._forms(list(map(hearing.delivered, features)), sources)
         else:
             forms = self._packed_forms(packing, features)
-        advice = {
-            key: _advice(form) for key, form in forms.items() if form.length_key and form.feature
-        }
-        if is_sorted or hearing.clip:
-            advice = {
-                key: one
-                for key, one in advice.items()
-                if not (forms[key].varies_by_step or hearing.clip)
-            }
-        watch = PaddingWatch(advice, sampling.samples)
-        is_mix = sampling.shares is not None
         return Batcher(
-            sources, forms, sampling.seed, self.mask_errors, watch, is_mix, self.as_lists, boxed
+            sources=sources,
+            forms=forms,
+            seed=sampling.seed,
+            mask_errors=self.mask_errors,
+            watch=PaddingWatch(self._padding_advice(forms, has_buckets), sampling.samples),
+            is_mix=sampling.shares is not None,
+            as_lists=self.as_lists and packing is None,
+            boxed=boxed,
         )
+
+    def _padding_advice(
+        self, forms: Mapping[str, Form], has_buckets: bool
+    ) -> dict[str, tuple[str, str]]:
+        """Advise on each padded feature, unless all that could be advised has been done."""
+        return {
+            key: _advice(form)
+            for key, form in forms.items()
+            if form.length_key and form.feature
+            if not (self.hearing.clip or (has_buckets and form.varies_by_step))
+        }
 
     def _box_reader(self, selection: Selection) -> BoxReader | None:
         features = {feature.name: feature for feature in selection.features()}
         return BoxReader.of(self.boxes, features) if self.boxes else None
 
     def _hearing(self, features: Sequence[Feature], selections: Sequence[Selection]) -> Hearing:
+        """Give the sounds their channels. `clip` and `sample_rate` are refused without any."""
         if len({one.decodes for one in selections}) > 1:
             raise UsageError("some of the mix's views have decode=False, and others do not")
         channels = {one.key: one.item_shape[1] for one in features if one.content == "audio"}
@@ -141,6 +149,7 @@ class Layout:
         return replace(self.hearing, channels=channels)
 
     def _has_label(self, selections: Sequence[Selection]) -> bool:
+        """Say whether the views' labels agree. If not, the user must have gone without them."""
         kinds = [
             (one.manifest.label_kind, one.manifest.is_soft, one.manifest.named_classes)
             for one in selections
@@ -208,7 +217,7 @@ def lengths_at(sampling: Sampling, batcher: Batcher, option: str, key: str) -> I
         raise UsageError(
             f"{option} needs all lengths beforehand, and {key!r} is no loaded list or sound",
             found=some(lists, 12) or "none",
-            fix="for what a transform makes, one length or Pad('batch')" * (option != "bucket"),
+            fix="" if option == "bucket" else "for a transform's key, one length or Pad('batch')",
         )
     pairs = zip(sampling.selections, batcher.sources, strict=True)
     return np.concatenate(

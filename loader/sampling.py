@@ -111,6 +111,7 @@ class Sampling:
         )
 
     def schedule(self, global_batch: int) -> Schedule:
+        """Make the schedule for global batches of this size."""
         redraw = self.weights.redraw if self.weights else None
         window = LEAST_SORTED_STEPS if self.bucket else 1
         orders = tuple(
@@ -160,12 +161,10 @@ class Sampling:
 
 def _balance(selection: Selection, weights: Weights) -> Balance:
     manifest = selection.manifest
-    if selection.packing is not None or manifest.label_kind is None:
-        raise UsageError(
-            "balance needs a label"
-            + ", and packed rows have none" * (selection.packing is not None),
-            fix="convert the data with --label" * (selection.packing is None),
-        )
+    if selection.packing is not None:
+        raise UsageError("balance needs a label, and packed rows have none")
+    if manifest.label_kind is None:
+        raise UsageError("balance needs a label", fix="convert the data with --label")
     labels = read_table(selection.reader, selection.view, [LABEL])[LABEL]
     if manifest.label_kind != "continuous":
         return Balance.of(weights, labels, list(manifest.named_classes))

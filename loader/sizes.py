@@ -125,7 +125,7 @@ def _of_values(selection: Selection, feature: Feature, run: SampleRun) -> list[i
 
 
 def _of_sounds(feature: Feature, measure: Callable[[int, int], int], run: SampleRun) -> Ints:
-    """Apply a function of the frames and the rate. A broken sound gets 0, and fails when loaded."""
+    """Return `measure(frames, rate)` for each sound. A broken one gets 0, and fails later."""
     found, members = (
         np.zeros(len(run), np.int64),
         run.raw.members(feature.name, run.start, run.stop),

@@ -43,7 +43,9 @@ def collate(form: Form, values: list[Any], rows: Ints, pool: BufferPool) -> dict
         return entries | {form.key: [_as_tensors(form, value) for value in values]}
     from_torch = [isinstance(leaf, torch.Tensor) for leaf in _leaves(values)]
     if not from_torch and form.dtype is None:
-        return entries
+        if not (form.pad and present.all()):
+            return entries
+        values = [np.empty(0, np.int64)] * len(values)  # empty lists, which tell no type
     shapes = {getattr(value, "shape", None) for value in values} if form.pads_if_needed else ()
     if len(shapes) == 1 and present.any():
         form = replace(form, dtype=None, shape=(), padded_axes=0, length_key=None, shape_key=None)
@@ -96,6 +98,11 @@ def channels_first(form: Form, images: NDArray[Any]) -> NDArray[Any]:
 
 def too_long(form: Form, row: int, size: int, limit: int, axis: int = 0) -> DataError:
     """Make the error for a value that does not fit its padding."""
+    if form.is_short_step and not axis:
+        return DataError(
+            f"the transform made {form.key!r} of sample {row} longer than its step's {limit}",
+            fix="Pad('batch') or one length, since a step's is chosen before the transform",
+        )
     return DataError(
         f"{form.key!r} of sample {row} has length {size}{f' on axis {axis}' if axis else ''}, "
         f"but is padded to {limit}",
@@ -119,17 +126,20 @@ def _as_tensors(form: Form, value: Any) -> Any:
     except _NotNumbersError:
         return value
 
-    def tensors(part: Nested) -> Any:
-        if isinstance(part, list):
-            if len({getattr(one, "shape", id(one)) for one in part}) != 1 or isinstance(
-                part[0], list
-            ):
-                return list(map(tensors, part))
-            part = np.stack(part)
-        tensor = torch.from_numpy(np.require(part, requirements=["C", "W"]).reshape(part.shape))
-        return tensor.movedim(-1, -3) if form.is_image and tensor.ndim >= 3 else tensor
+    is_torchs = any(isinstance(leaf, torch.Tensor) for leaf in _leaves([value]))
 
-    return tensors(arrays)
+    def tensors(part: Nested, depth: int) -> Any:
+        if isinstance(part, list):
+            shapes = {one.shape if isinstance(one, np.ndarray) else None for one in part}
+            if len(shapes) != 1 or None in shapes:
+                return [tensors(one, depth + 1) for one in part]
+            part = np.stack(part)
+        array = np.require(part, requirements=["C", "W"]).reshape(part.shape)
+        if form.is_image and not is_torchs:
+            array = channels_first(replace(form, shape=form.shape[depth:]), array[None])[0]
+        return torch.from_numpy(array)
+
+    return tensors(arrays, 0)
 
 
 def _stack(form: Form, values: list[Nested], rows: Ints, pool: BufferPool) -> dict[str, Any]:

@@ -47,7 +47,12 @@ class Form:
 
     @property
     def truncates(self) -> bool:
-        return bool(self.padding and self.padding.truncate)
+        """Whether what does not fit is cut. That is only at the longest listed length."""
+        return bool(self.padding and self.padding.truncate and not self.is_short_step)
+
+    @property
+    def is_short_step(self) -> bool:
+        return bool(self.padding and self.pad in listed_lengths(self.padding)[:-1])
 
     @property
     def varies_by_step(self) -> bool:

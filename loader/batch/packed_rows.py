@@ -34,8 +34,8 @@ def _rows(part: Part, fill: float) -> dict[str, NDArray[Any]]:
     widths[lasts] += room - filled
     values = np.empty((count, room), feature.dtype)
     _copy(values, feature, part, packing.starts[packed.pieces], lengths, widths)
-    segments = (spans(0 * per_row, per_row) + 1).repeat(widths).reshape(count, room)
-    positions = spans(0 * widths, widths).reshape(count, room)
+    segments = (spans(np.zeros_like(per_row), per_row) + 1).repeat(widths).reshape(count, room)
+    positions = spans(np.zeros_like(widths), widths).reshape(count, room)
     padding = spans(np.arange(count) * room + filled, room - filled)
     values.flat[padding], segments.flat[padding], positions.flat[padding] = fill, 0, 0
     beside = {"segment": segments, "position": positions, "length": filled}

@@ -13,7 +13,7 @@ from tarfold.loader.decode.decoder import Decoder, SampleRun, flat_numbers, is_f
 from tarfold.shards.arguments import one_of, switch, text
 from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import UsageError, some
-from tarfold.shards.format.features import Feature
+from tarfold.shards.format.features import Feature, varies
 
 BOXES, VALID = "boxes", "boxes.valid"
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
@@ -76,6 +76,7 @@ class BoxReader:
         for feature in (found := tuple(features[name] for name in names)):
             axes = (*feature.list_axes, *feature.shape)
             has_rows = len(found) > 1 or len(axes) == 1 or axes[-1:] == ((4, 4),)
+            has_rows = has_rows and not varies(axes[1:])
             if feature.dtype is None or feature.content in ("image", "audio") or not has_rows:
                 raise UsageError(
                     f"{feature.name!r} is no list of boxes of four numbers",
@@ -96,16 +97,16 @@ class BoxReader:
         height, width, scale, top, left, rows, columns, flip = cuts[owners].T
         sides = np.stack([width, height] * 2, 1)
         boxes = boxes if self.given.pixels else boxes * sides
-        is_sound = self._check(decoder, run, boxes, sides, owners) & (height > 0)
+        is_right = self._check(decoder, run, boxes, sides, owners) & (height > 0)
 
         corner, size = np.stack([left, top] * 2, 1), np.stack([columns, rows] * 2, 1)
-        inside = np.where(is_sound[:, None], boxes, 0) / scale.clip(1)[:, None] - corner
+        inside = np.where(is_right[:, None], boxes, 0) / scale.clip(1)[:, None] - corner
         inside = (inside / size.clip(1)).clip(0, 1)
         inside[flip > 0, ::2] = 1 - inside[flip > 0, 2::-2]
         windows = decoder.framing.windows(cuts)[owners]
         placed = (windows[:, [1, 0, 1, 0]] + inside * windows[:, [3, 2, 3, 2]]).astype(np.float32)
         return Placed(
-            placed, is_sound & (placed[:, 2:] - placed[:, :2] > _SLIVER).all(axis=1), counts
+            placed, is_right & (placed[:, 2:] - placed[:, :2] > _SLIVER).all(axis=1), counts
         )
 
     def _read(self, decoder: Decoder, run: SampleRun) -> tuple[NDArray[Any], Ints]:
@@ -144,8 +145,8 @@ class BoxReader:
         for reason, is_faulty in faults.items():
             for owner in np.unique(owners[is_faulty & has_image]).tolist():
                 decoder.fail(self.features[0], run, owner, ValueError(reason))
-        is_sound: NDArray[np.bool_] = ~np.any(list(faults.values()), axis=0)
-        return is_sound
+        is_right: NDArray[np.bool_] = ~np.any(list(faults.values()), axis=0)
+        return is_right
 
 
 def corners(rows: NDArray[Any], order: str) -> NDArray[np.float64]:

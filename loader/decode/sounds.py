@@ -107,8 +107,14 @@ class Hearing:
         return self._with_channels(sound, feature)
 
     def silence(self, feature: Feature) -> Sound:
-        """Stand in for a sound that cannot be decoded."""
-        shape = (0, self.channels[feature.key]) if self.is_on else feature.item_shape
+        """Stand in for a sound that cannot be decoded. The shortest fits any padding."""
+        shortest, channels = feature.shape[0][0], feature.item_shape[1]
+        if self.is_on:
+            shortest, channels = (
+                self.frames(shortest, max(feature.sample_rates)),
+                self.channels[feature.key],
+            )
+        shape = max(shortest, 1), channels
         return np.zeros(shape, feature.dtype)
 
     def _with_channels(self, sound: Sound, feature: Feature) -> Sound:

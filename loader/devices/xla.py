@@ -4,12 +4,13 @@ import warnings
 from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 from tarfold.loader.batch.task import Batch
-from tarfold.loader.devices.transfer import Batches, Transfer
+from tarfold.loader.devices.transfer import Batches, Transfer, with_tensors
 from tarfold.loader.devices.xla_default import fell_back_on_the_cpu
 from tarfold.loader.order.ranks import Ranks
 from tarfold.shards.errors import DataError, MissingExtraError, UsageError
@@ -73,9 +74,10 @@ class ToXla(Transfer):
         # A spec fits one number of axes, and tensors with another would silently be replicated.
         groups: dict[int, Batch] = defaultdict(dict)
         for key, value in batch.items():
-            if not _is_text(value):
+            if _has_tensors(value):
                 axes = value.ndim if self.devices and isinstance(value, torch.Tensor) else 0
-                groups[axes][key] = _signed(key, value.movedim(-3, -1) if key in turned else value)
+                entry = {key: value.movedim(-3, -1) if key in turned else value}
+                groups[axes] |= with_tensors(entry, partial(_signed, key))
         moved = dict(batch)
         for axes, group in groups.items():
             moved.update(xm.send_cpu_data_to_device(group, self.device, self._spec(axes)))
@@ -120,12 +122,14 @@ def _is_channels_last(value: Any) -> bool:
     return value.movedim(-3, -1).is_contiguous()
 
 
-def _is_text(value: Any) -> bool:
-    return isinstance(value, list) and not any(isinstance(item, torch.Tensor) for item in value)
+def _has_tensors(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return any(map(_has_tensors, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, torch.Tensor)
 
 
-def _signed(key: str, value: Any) -> Any:
-    if not isinstance(value, torch.Tensor) or value.dtype not in _WIDER:
+def _signed(key: str, value: torch.Tensor) -> torch.Tensor:
+    if value.dtype not in _WIDER:
         return value
     wider = value.to(_WIDER[value.dtype])
     if value.dtype == torch.uint64 and bool((wider < 0).any()):

@@ -59,11 +59,14 @@ class AsInputs(Transfer):
 def _completed(batch: Batch, takes: Collection[str]) -> Batch:
     """Add the labels and the attention mask, and hide the padding of lists from the loss."""
     batch, labels = dict(batch), batch.get(_LABELS)
-    if LABEL in batch and not isinstance(labels, torch.Tensor):
+    is_text = isinstance(labels, list) and all(
+        isinstance(one, str | bytes | None) for one in labels
+    )
+    if LABEL in batch and (labels is None or is_text):
         label = batch[LABEL]
         batch[_LABELS] = label if label.is_floating_point() else label.where(label >= 0, IGNORED)
-    elif (filled := _filled(batch, _LABELS)) is not None and batch[_LABELS].dtype == torch.int64:
-        batch[_LABELS] = batch[_LABELS].where(filled, IGNORED)
+    elif (filled := _filled(batch, _LABELS)) is not None and not batch[_LABELS].is_floating_point():
+        batch[_LABELS] = batch[_LABELS].long().where(filled, IGNORED)
     if _ATTENTION in takes and (filled := _filled(batch, _IDS)) is not None:
         batch.setdefault(_ATTENTION, filled.long())
     return batch

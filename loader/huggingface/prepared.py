@@ -1,5 +1,6 @@
 """`prepare`: a loader that tells Accelerate what its own prepared loaders do."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from operator import itemgetter
@@ -21,6 +22,7 @@ from tarfold.loader.loader import (
     skip_to,
     transfer_of,
 )
+from tarfold.loader.order.state import require_same
 from tarfold.shards.arguments import wrong
 from tarfold.shards.errors import UsageError
 
@@ -38,6 +40,12 @@ def prepare(accelerator: Accelerator, loader: Loader) -> "Prepared":
         raise wrong("accelerator", "an accelerate.Accelerator", accelerator)
     if not isinstance(loader, Loader):
         raise wrong("loader", "a tarfold Loader", loader)
+    if (schedule := schedule_of(loader)).fixed_steps and schedule.order.remainder:
+        warnings.warn(
+            "with steps=, a padded batch may come in mid-epoch, where gather_for_metrics keeps its "
+            "padding. Use batch['__mask__'], or drop_last=True",
+            stacklevel=2,
+        )
     accelerator.prepare_data_loader(prepared := Prepared(accelerator, loader))
     return prepared
 
@@ -96,6 +104,8 @@ class Prepared:
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         self._loader.load_state_dict(saved)
+        # The loader leaves this to its next pass, in case a launch is still to come.
+        require_same(saved, {"global_batch": schedule_of(self._loader).global_batch})
 
     def stats(self) -> dict[str, Any]:
         return self._loader.stats()

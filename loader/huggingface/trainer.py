@@ -45,12 +45,19 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         loader = self.eval_dataset[loader] if isinstance(loader, str) else loader
         if not isinstance(loader, Loader):
             return super().get_eval_dataloader(eval_dataset)
-        return _Feed(self, _whole(loader))
+        _warn_unless_each_once(loader)
+        return _Feed(self, loader)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         if not isinstance(test_dataset, Loader):
             return super().get_test_dataloader(test_dataset)
-        return _Feed(self, _whole(test_dataset))
+        if (sampling := sampling_of(test_dataset)).shuffle or sampling.bucket:
+            raise UsageError(
+                "predictions would not be in the order of the samples, and have no index",
+                fix="a loader without shuffle or bucket",
+            )
+        _warn_unless_each_once(test_dataset)
+        return _Feed(self, test_dataset)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         if not isinstance(dataloader, _Feed):
@@ -181,7 +188,7 @@ def _countable(inputs: Any) -> Any:
     return inputs
 
 
-def _whole(loader: Loader) -> Loader:
+def _warn_unless_each_once(loader: Loader) -> None:
     sampling, size = sampling_of(loader), schedule_of(loader).global_batch
     is_drawn = sampling.balances or sampling.weights or sampling.shares or sampling.steps
     if is_drawn or (sampling.drop_last and sampling.samples % size):
@@ -190,4 +197,3 @@ def _whole(loader: Loader) -> Loader:
             "Evaluate on one over one view, without shuffle, weights, steps or drop_last",
             stacklevel=4,
         )
-    return loader

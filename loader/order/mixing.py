@@ -23,7 +23,7 @@ _FLOATING = -1
 LEAST_SHARE = 1 / _PERIOD
 
 
-class _Layout(NamedTuple):
+class _Deal(NamedTuple):
     #: Each column's view, or _FLOATING.
     owners: Ints
     #: By view: its fixed columns.
@@ -62,12 +62,12 @@ class MixOrder:
 
     def positions(self, epoch: int, window: range, columns: range) -> Ints:
         """Return the samples of a window as [step, column]."""
-        layout = _layout(self.weights, self.global_batch)
-        owners, out = layout.owners, np.empty((len(window), len(columns)), np.int64)
+        deal = _deal(self.weights, self.global_batch)
+        owners, out = deal.owners, np.empty((len(window), len(columns)), np.int64)
         own = owners[columns.start : columns.stop]
         steps = np.arange(window.start, window.stop + 1)
         laps, within = np.divmod(steps, _PERIOD)
-        extras = laps[:, None] * layout.extras[-1] + layout.extras[within]
+        extras = laps[:, None] * deal.extras[-1] + deal.extras[within]
         has_extra = np.diff(extras, axis=0) > 0
         # In each step, the floating columns go to the views that have an extra, in their order.
         floating = np.flatnonzero(owners == _FLOATING) - columns.start
@@ -75,12 +75,12 @@ class MixOrder:
         for view, order in enumerate(self.orders):
             first, fixed = (
                 int((owners[: columns.start] == view).sum()),
-                int(layout.fixed[view]),
+                int(deal.fixed[view]),
             )
-            share = _Share(order, fixed, steps * fixed + extras[:, view])
+            portion = _Portion(order, fixed, steps * fixed + extras[:, view])
             chosen = np.flatnonzero(own == view)
             rows = np.flatnonzero(has_extra[:, view])
-            regular, extra = share.positions(range(first, first + len(chosen)))
+            regular, extra = portion.positions(range(first, first + len(chosen)))
             out[:, chosen] = regular + self.edges[view]
             at = floating[turns[rows, view]]
             is_own = (at >= 0) & (at < len(columns))
@@ -89,7 +89,7 @@ class MixOrder:
 
 
 @lru_cache(16)
-def _layout(weights: tuple[float, ...], global_batch: int) -> _Layout:
+def _deal(weights: tuple[float, ...], global_batch: int) -> _Deal:
     """Deal the columns, so that any adjacent ones are near the proportions too."""
     ends = np.cumsum(weights)
     units = np.diff(np.round(ends / ends[-1] * global_batch * _PERIOD), prepend=0)
@@ -100,11 +100,11 @@ def _layout(weights: tuple[float, ...], global_batch: int) -> _Layout:
     # With their bits reversed, any run of steps is spread evenly over the period.
     phases = sum((np.arange(_PERIOD) >> bit & 1) << (_BITS - 1 - bit) for bit in range(_BITS))
     taken = np.diff((edges_of(rest) + np.reshape(phases, (-1, 1))) // _PERIOD, axis=1)
-    return _Layout(owners, fixed, np.vstack([0 * fixed, taken.cumsum(axis=0)]))
+    return _Deal(owners, fixed, np.vstack([np.zeros_like(fixed), taken.cumsum(axis=0)]))
 
 
 @dataclass(frozen=True)
-class _Share:
+class _Portion:
     """One view's part of a window."""
 
     order: Order

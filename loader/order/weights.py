@@ -34,6 +34,7 @@ class SampleWeights:
         return cls(even.cumsum(), (weights - even).cumsum(), digest)
 
     def redraw(self, key: int, positions: Ints) -> Ints:
+        """Draw a sample for each position: near it, or else from the excess."""
         even, excess = self.even[-1], self.excess[-1]
         which, where = (uniform(derive(key, number), positions) for number in range(2))
         is_excess = which * (even + excess) < excess

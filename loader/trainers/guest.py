@@ -56,7 +56,7 @@ class Guest:
                 return EpochSetter(self)
             if name == "batch_sampler":
                 return None
-            hint = f". For Accelerate, use {_PREPARE}" * (name == "dataset")
+            hint = f". For Accelerate, use {_PREPARE}" if name == "dataset" else ""
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}")
 
 

@@ -290,7 +290,7 @@ def test_what_cannot_go_together_is_refused_at_once_with_the_reason(ds, short, m
         "a packed view has rows": lambda: Predictions(rows, tmp_path),
         "'n' is no list": lambda: ds.packed("n", 8),
         "'n' is no loaded list": lambda: Loader(ds, 4, bucket="n"),
-        "what a transform makes": lambda: Loader(ds, 4, transform=dict, pad={"new": Pad([1, 2])}),
+        "for a transform's key": lambda: Loader(ds, 4, transform=dict, pad={"new": Pad([1, 2])}),
         "1 samples' 'tokens' are longer than 64.*of 150": lambda: Loader(
             ds, 4, pad={"tokens": Pad([8, 64])}
         ),
@@ -318,3 +318,17 @@ def test_xla_compiles_once_for_each_listed_length(folder):
         print(metrics.metric_data("CompileTime")[0])
     """
     assert int(run_python(code, folder / "out")) == len(ROOMS)
+
+
+def test_what_a_transform_adds_is_never_cut_to_a_shorter_listed_length(short):
+    def ended(sample):
+        return {"tokens": np.append(sample["tokens"], 1)}
+
+    loader = Loader(short, 1, transform=ended, pad={"tokens": Pad([8, 16], truncate=True)})
+    with pytest.raises(DataError, match=r"(?s)longer than its step's 8.*Pad\('batch'\)"):
+        list(loader)
+
+
+def test_a_transforms_lists_are_padded_also_where_all_are_empty(short):
+    batch = next(iter(Loader(short, 2, transform=lambda _: {"y": []}, pad={"y": Pad(2, -1)})))
+    assert (batch["y"].tolist(), batch["y.length"].tolist()) == ([[-1, -1]] * 2, [0, 0])

@@ -66,6 +66,10 @@ def test_batches_arrive_on_the_device_unchanged(tmp_path):
         again.load_state_dict(moved.state_dict())
         assert [b["name"] for b in again] == [b["name"] for b in batches] != []
 
+        nested = lambda batch: {"targets": [{"depth": one, "name": "a"} for one in batch["depth"]]}
+        target = next(iter(Loader(ds, 4, batch_transform=nested, device="xla")))["targets"][0]
+        assert target["depth"].device.type == "xla" and target["depth"].min().item() >= 65_000
+
         def fail(sample):
             raise KeyError("mine")
 

@@ -179,3 +179,21 @@ def test_a_wrong_order_or_unit_is_noticed(ds, make):
     }.items():
         with pytest.raises(UsageError, match=reason):
             batch_of(ds, **options)
+
+
+def test_collate_list_leaves_the_axes_of_what_a_transform_has_rearranged(ds):
+    def rearrange(sample):
+        masks = [torch.from_numpy(one).permute(2, 0, 1) for one in sample["masks"]]
+        return {"image": sample["image"].transpose(2, 0, 1), "masks": masks}
+
+    wanted, found = (
+        batch_of(ds, "none", image_size=None, collate="list", transform=one)
+        for one in (None, rearrange)
+    )
+    torch.testing.assert_close([found["image"], found["masks"]], [wanted["image"], wanted["masks"]])
+
+
+def test_steps_with_differing_numbers_of_boxes_are_refused(make):
+    sides = {f"region/{side}": Steps([[0.5], [0.5, 0.5]]) for side in SIDES}
+    with pytest.raises(UsageError, match="no list of boxes"):
+        Loader(make([sides | {"image": record(0)["image"]}]), 1, boxes=Boxes("region"))

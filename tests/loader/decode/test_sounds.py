@@ -56,7 +56,7 @@ def test_a_short_sound_is_padded_and_mono_is_heard_on_both_channels(sounds, opti
     ds = sounds(sound(0.25), sound(3, channels=2), b"RIFF....WAVE")
     batch = next(iter(Loader(ds, 3, clip=Clip(1, random=False), on_error="mask", **options)))
     assert batch.keys() == {"audio", "audio.length", "__index__", "__mask__"}
-    assert batch["audio.length"].tolist() == [2000, 8000, 0]
+    assert batch["audio.length"].tolist() == [2000, 8000, 2000]
     assert batch["__mask__"].tolist() == [True, True, False]
     assert_same(batch["audio"][0].numpy(), np.pad(ds[0]["audio"].repeat(2, 1), [(0, 6000), (0, 0)]))
     assert_same(batch["audio"][1].numpy(), ds[1]["audio"][:8000])
@@ -102,3 +102,9 @@ def test_rates_that_differ_are_refused_and_padding_names_clip(sounds, make):
     with pytest.raises(UsageError, match="need a sound"):
         Loader(make([{"n": 1}]), 1, clip=Clip(1))
     assert "try clip=Clip(seconds)" in warnings_of(list, Loader(slow, 3))
+
+
+def test_a_masked_sound_fits_any_padding(sounds):
+    ds = sounds(sound(0.5, format="FLAC")[:-200], sound(0.25), sound(3))
+    batch = next(iter(Loader(ds, 2, pad={"audio": Pad([4000, 24_000])}, on_error="mask")))
+    assert (batch["audio"].shape, batch["__mask__"].tolist()) == ((2, 4000, 1), [False, True])

@@ -83,6 +83,32 @@ def test_a_resumed_run_ends_on_the_same_weights_and_reads_only_the_rest(texts, t
         on_ranks(ranks, train, texts, tmp_path / "later", tmp_path / "checkpoint-5", 1)
 
 
+def resume_with_half_the_batch(folder, out):
+    trainer, loader, _ = set_up(folder, out, save_strategy="steps", save_steps=2, max_steps=3)
+    trainer.train_dataset = loader(shuffle=True)
+    trainer.train()
+    trainer.train_dataset = Loader(Dataset(folder), 4, shuffle=True)
+    with pytest.raises(UsageError, match="the global batch size"):
+        trainer.train(str(out / "checkpoint-2"))
+
+
+def test_a_resume_with_another_global_batch_is_refused(texts, tmp_path):
+    on_ranks(1, resume_with_half_the_batch, texts, tmp_path)
+
+
+def test_a_batchs_own_labels_stay_and_their_padding_is_ignored():
+    from tarfold.loader.huggingface.inputs import AsInputs
+
+    def labels(**own):
+        batch = {"__label__": torch.tensor([-1]), "__mask__": torch.tensor([True]), **own}
+        return AsInputs({"labels"}, {"labels"}, None)(batch)["labels"]
+
+    assert labels(labels=["cat"]).tolist() == [-100]
+    assert labels(labels=[{"boxes": 1}]) == [{"boxes": 1}]
+    lists = {"labels": torch.tensor([[7, 0]]).int(), "labels.length": torch.tensor([1])}
+    assert labels(**lists).tolist() == [[7, -100]]
+
+
 def evaluate(folder, out):
     count = {"compute_metrics": lambda made: {"rows": len(made.label_ids)}}
     trainer, loader, _ = set_up(folder, out, more=count, per_device_eval_batch_size=3)
@@ -155,6 +181,8 @@ def misuse(folder, out):
     )
     with warnings.catch_warnings(record=True, action="always") as caught:
         trainer.evaluate(loader(shuffle=True))
+    with pytest.raises(UsageError, match="would not be in the order"):
+        trainer.predict(loader(bucket="input_ids"))
     trainer.train_dataset = loader()
     with pytest.raises(UsageError, match="auto_find_batch_size"):
         trainer.train()
