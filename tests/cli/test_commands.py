@@ -136,7 +136,8 @@ def test_inspect_describes_a_dataset_as_json(run, numbered):
 @pytest.mark.slow
 def test_the_suggested_command_survives_a_shell_whatever_the_names(run):
     label, raw = "-it's $(touch hacked) label", "a=b; `touch hacked`"
-    records = [{label: n % 2, raw: np.float32([n, 0.1]).tobytes(), "\x1b[2J": 1} for n in range(40)]
+    waves = np.random.default_rng(0).normal(size=(40, 64)).astype(np.float32)
+    records = [{label: n % 2, raw: wave.tobytes(), "\x1b[2J": 1} for n, wave in enumerate(waves)]
     write_records(Path("my data/$HOME\n.tfrec"), records)
     out = run("inspect", "my data/$HOME\n.tfrec")[1]
     assert "\x1b" not in out
