@@ -42,7 +42,7 @@ def described(features: Any, name: str = "") -> Description:
 class Tables(Format):
     """Reads Parquet files, and both of Arrow's own formats, a few megabytes at a time."""
 
-    name, command = "Parquet or Arrow", ""
+    name = "Parquet or Arrow"
 
     def recognise(self, file: BinaryIO, path: str) -> str | None:
         head = file.read(8)

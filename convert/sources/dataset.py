@@ -25,15 +25,17 @@ PLACE_COLUMNS = ("source", "record", "record_offset", "record_hash")
 class Shards(Format):
     """Reads the shards of a tarfold dataset, checked against their indexes."""
 
-    name, command = "tarfold shard", "reshard"
+    name = "tarfold shard"
 
     def splits(self, root: str, manifest: Manifest) -> Iterator[Split]:
         """Yield a split for each of the dataset's shards."""
         store = with_roots(open_store(root), manifest)
         for shard in manifest.shards:
-            path, name, size = store.url(shard.data.path), shard.data.path, shard.data.size
-            size = size if self.command else shard.index.size  # as much as will be read
-            yield Split(path, name, size, "none", self, dataset=root, shard=shard)
+            name, size = shard.data.path, self._bytes_to_read(shard)
+            yield Split(store.url(name), name, size, "none", self, dataset=root, shard=shard)
+
+    def _bytes_to_read(self, shard: Shard) -> int:
+        return shard.data.size
 
     def read(self, split: Split, reading: Reading) -> Iterator[Parsed]:
         manifest, shard = reading.datasets[split.dataset], split.shard

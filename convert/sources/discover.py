@@ -134,10 +134,10 @@ def _order(path: str) -> tuple[str, str]:
 
 
 def _formats_of(command: str) -> list[Format]:
-    if command in ("index", "inspect"):
-        return [
-            one for one in FORMATS if one.kind or (command, one.command) == ("inspect", "convert")
-        ]
+    if command == "index":
+        return [one for one in FORMATS if one.kind]
+    if command == "inspect":
+        return [one for one in FORMATS if one.command]
     return [one for one in FORMATS if one.command == ("convert" if command == "read" else command)]
 
 

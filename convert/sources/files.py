@@ -72,7 +72,7 @@ def file_ids(names: Sequence[str]) -> list[str]:
 class Files(Format):
     """Reads files as they are. Many of them make one split."""
 
-    name, command, id_feature = "image, sound, array or text", "", ID
+    name, id_feature = "image, sound, array or text", ID
 
     def splits(self, root: str, entries: Sequence[Entry], names: Sequence[str]) -> Iterator[Split]:
         """Yield the splits of files that have these `names` below `root`."""

@@ -24,6 +24,7 @@ from tarfold.shards.format.index import (
     read_index_table,
 )
 from tarfold.shards.format.manifest import Manifest
+from tarfold.shards.format.shard import Shard
 from tarfold.shards.lists import as_lists, holds, wrap
 from tarfold.shards.records.columns import Columns, columns_of, from_arrow
 from tarfold.shards.records.record import FeatureId, Place
@@ -34,7 +35,10 @@ from tarfold.shards.storage.places import open_store
 class Indexes(Shards):
     """Reads the small values of a dataset's samples, and where the rest of each lies."""
 
-    name, command = "tarfold index", ""
+    name = "tarfold index"
+
+    def _bytes_to_read(self, shard: Shard) -> int:
+        return shard.index.size
 
     def runs(self, split: Split, reading: Reading) -> Iterator[Run]:
         manifest, shard = reading.datasets[split.dataset], split.shard

@@ -45,7 +45,7 @@ def bucketed(sample: Any) -> tuple[int, bytes]:
 class Buckets(Format):
     """Reads the records of one bucket from a file, since they may not fit in memory."""
 
-    name, command = "bucket", "WriteDataset"
+    name = "bucket"
 
     @contextmanager
     def split(self, number: int, records: Iterable[bytes]) -> Iterator[Split]:

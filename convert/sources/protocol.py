@@ -97,7 +97,7 @@ class Split:
     @property
     def shown(self) -> str:
         """Names it in a message."""
-        return self.name if self.format.command == "samples" else self.path
+        return self.name if self.format.is_spooled else self.path
 
     @property
     def framed(self) -> "Framed | None":
@@ -163,8 +163,10 @@ class Format(Protocol):
 
     #: As messages call it.
     name: str
-    #: The command or PTransform that takes it, such as "convert".
-    command: str
+    #: The command that looks for it among its files. With None, its splits come another way.
+    command: str | None = None
+    #: Whether its files are the conversion's own copies, whose paths tell a user nothing.
+    is_spooled: bool = False
     #: What an index calls such a file, if it can point into one.
     kind: FileKind | None = None
     #: It explains the files of no format that have such names, even if it is not the first.

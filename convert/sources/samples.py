@@ -85,7 +85,8 @@ def describe_samples(source: Any) -> Description:
 class Spooled(TFRecords):
     """Reads what `spool` has written: what `dump` makes, in the frames of TFRecords."""
 
-    name, command, kind, mixes_numbers = "sample", "samples", None, True
+    name, command, kind = "sample", None, None
+    is_spooled = mixes_numbers = True
 
     def spool(self, source: Any, name: str, work: Folder, reading: Reading) -> Iterator[Split]:
         """Write a source's samples to the work folder, and yield their splits."""
