@@ -30,7 +30,7 @@ from tarfold.shards.arguments import (
     whole_number,
 )
 from tarfold.shards.errors import UsageError, needs_extra, some
-from tarfold.shards.format import FIRST_HOLDOUT, TRAIN_ONLY, UNLABELLED
+from tarfold.shards.format import TRAIN_ONLY, UNLABELLED, holdout_fold
 from tarfold.shards.format.concat import Joined, join
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.manifest import read_manifest
@@ -169,7 +169,7 @@ class Dataset:
                 found=some(self.holdouts, 12) or "none",
                 fix="convert the data with --holdout NAME=SRC",
             )
-        return self._with(self._selection.in_folds({FIRST_HOLDOUT - self.holdouts.index(name)}))
+        return self._with(self._selection.in_folds({holdout_fold(self.holdouts.index(name))}))
 
     def select(self, which: Any) -> "Dataset":
         """Return the samples at these positions, in this order, or where a mask is true.

@@ -7,7 +7,7 @@ from typing import Any
 
 from tarfold.cli.render.summary import feature_json, summary
 from tarfold.shards.errors import needs_extra
-from tarfold.shards.format import FIRST_HOLDOUT, MANIFEST, TRAIN_ONLY, UNLABELLED
+from tarfold.shards.format import MANIFEST, TRAIN_ONLY, UNLABELLED, holdout_fold
 from tarfold.shards.format.manifest import Manifest, is_dataset, read_manifest
 from tarfold.shards.storage.places import as_place, open_store
 
@@ -48,7 +48,7 @@ def _as_json(manifest: Manifest) -> dict[str, Any]:
         ],
         "unlabelled": sizes[UNLABELLED],
         "train_only": sizes[TRAIN_ONLY],
-        "holdouts": {name: sizes[FIRST_HOLDOUT - at] for at, name in enumerate(manifest.holdouts)},
+        "holdouts": {name: sizes[holdout_fold(at)] for at, name in enumerate(manifest.holdouts)},
         "leaks": [asdict(leak) for leak in manifest.leaks],
         "lost": [asdict(loss) for loss in manifest.lost],
         "fingerprint": manifest.fingerprint,

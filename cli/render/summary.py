@@ -7,7 +7,7 @@ from typing import Any
 from tarfold.cli.render.text import counted, printable, shorten, table
 from tarfold.loader.decode.boxes import likely_boxes
 from tarfold.shards.errors import some
-from tarfold.shards.format import FIRST_HOLDOUT, MANIFEST, TRAIN_ONLY, UNLABELLED
+from tarfold.shards.format import MANIFEST, TRAIN_ONLY, UNLABELLED, holdout_fold
 from tarfold.shards.format.features import Feature, varies
 from tarfold.shards.format.manifest import Loss, Manifest
 from tarfold.shards.html import extremes
@@ -85,7 +85,7 @@ def fold_table(manifest: Manifest) -> str:
     if sizes[UNLABELLED]:
         lines.append(f"{counted(sizes[UNLABELLED], 'sample')} without a label: ds.unlabelled()")
     for number, name in enumerate(manifest.holdouts):
-        count = counted(sizes[FIRST_HOLDOUT - number], "sample")
+        count = counted(sizes[holdout_fold(number)], "sample")
         lines.append(f"{count} held out: ds.holdout({printable(json.dumps(name))})")
     return "\n".join(lines)
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tarfold.shards.arrays import Ints
-from tarfold.shards.format import FIRST_HOLDOUT, TRAIN_ONLY
+from tarfold.shards.format import TRAIN_ONLY, holdout_fold
 from tarfold.shards.format.manifest import Leak
 from tarfold.shards.format.shard import Barred
 from tarfold.shards.records.strings import Strings
@@ -79,7 +79,7 @@ def find_leaks(keys: Keys, folds: Ints, holdouts: Sequence[str] = ()) -> Iterato
             yield leak
         trained = np.flatnonzero((folds >= 0) | (folds == TRAIN_ONLY)) if holdouts else folds[:0]
         for number, name in enumerate(holdouts):
-            held = np.flatnonzero((folds == FIRST_HOLDOUT - number) & (key != 0))
+            held = np.flatnonzero((folds == holdout_fold(number)) & (key != 0))
             if len(held := held[np.isin(key[held], key[trained])]):
                 counts = (len(np.unique(key[held])), len(held)) * 2
                 pairs = (

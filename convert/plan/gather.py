@@ -23,7 +23,7 @@ from tarfold.convert.tables.join import KeptValues, join_tables
 from tarfold.convert.task import Task
 from tarfold.shards.arrays import Ints, edges_of
 from tarfold.shards.errors import DataError
-from tarfold.shards.format import FIRST_HOLDOUT, TRAIN_ONLY, UNLABELLED
+from tarfold.shards.format import FIRST_HOLDOUT, TRAIN_ONLY, UNLABELLED, holdout_fold
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.media import BINARY_SUFFIXES, NUMBER_SUFFIXES, member_format
 from tarfold.shards.format.members import npy_numbers, unzipped
@@ -189,10 +189,11 @@ def gather(scans: list[Scan], task: Task) -> Gathered:
 def _in_the_new_holdouts(folds: NDArray[Any], split: Split, task: Task) -> Any:
     """Give a split's folds, with the holdouts numbered as the new dataset has them."""
     if split.holdout:
-        return FIRST_HOLDOUT - task.holdouts.index(split.holdout)
+        return holdout_fold(task.holdouts.index(split.holdout))
     if split.dataset and (is_held := is_held_out(folds)).any():
-        numbers = np.array(list(map(task.holdouts.index, task.datasets[split.dataset].holdouts)))
-        folds[is_held] = FIRST_HOLDOUT - numbers[FIRST_HOLDOUT - folds[is_held]]
+        names = task.datasets[split.dataset].holdouts
+        new_folds = np.array([holdout_fold(task.holdouts.index(name)) for name in names])
+        folds[is_held] = new_folds[FIRST_HOLDOUT - folds[is_held]]
     return folds
 
 

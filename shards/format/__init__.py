@@ -18,3 +18,13 @@ LabelKind = Literal["class", "multi", "continuous"]
 #: With at most this many axes, and at most MAX_VALUES values, any shape fits a .npy header.
 MAX_AXES = 8
 MAX_VALUES = 2**31
+
+
+def holdout_fold(number: int) -> int:
+    """Return the fold of the holdout that has this position in a manifest's list."""
+    return FIRST_HOLDOUT - number
+
+
+def holdout_number(fold: int) -> int:
+    """Return the position of a fold's holdout in a manifest's list."""
+    return FIRST_HOLDOUT - fold

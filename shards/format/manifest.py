@@ -20,6 +20,7 @@ from tarfold.shards.format import (
     TRAIN_ONLY,
     VERSION,
     LabelKind,
+    holdout_number,
 )
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.shard import Positive, Shard, Share, fold_folder
@@ -214,7 +215,7 @@ class Manifest:
 
     def fold_name(self, fold: int) -> str:
         if fold <= FIRST_HOLDOUT:
-            return f"holdout {self.holdouts[FIRST_HOLDOUT - fold]}"
+            return f"holdout {self.holdouts[holdout_number(fold)]}"
         return fold_folder(fold) if fold < 0 else f"fold {fold}"
 
     def class_name(self, position: int) -> str:

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from tarfold.shards.arrays import Ints
-from tarfold.shards.format import FIRST_HOLDOUT, TRAIN_ONLY, UNLABELLED
+from tarfold.shards.format import FIRST_HOLDOUT, TRAIN_ONLY, UNLABELLED, holdout_number
 
 #: (fold, rows of a shard): its train-only samples that resemble one of that fold's.
 Barred = tuple[tuple[int, tuple[int, ...]], ...]
@@ -186,5 +186,5 @@ def pack_folds(folds: Ints) -> str:
 def fold_folder(fold: int) -> str:
     """Name the folder of a fold's tars."""
     if fold <= FIRST_HOLDOUT:
-        return f"holdout-{FIRST_HOLDOUT - fold:02d}"
+        return f"holdout-{holdout_number(fold):02d}"
     return {UNLABELLED: "unlabelled", TRAIN_ONLY: "train-only"}.get(fold, f"fold-{fold:02d}")
