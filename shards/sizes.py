@@ -6,6 +6,7 @@ from tarfold.shards.arguments import whole_number
 from tarfold.shards.errors import UsageError
 
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_SEVERAL, _LEAST_REMARKED = 3, 10**6
 
 
 def parse_size(name: str, size: str | int) -> int:
@@ -27,3 +28,8 @@ def size_text(size: float) -> str:
             break
         size /= 1000
     return f"{size:.3g} {unit}"
+
+
+def is_worth_indexing(size: float, times: float) -> bool:
+    """Say whether shards of this size, and so many times their sources', are worth a remark."""
+    return times >= _SEVERAL and size >= _LEAST_REMARKED

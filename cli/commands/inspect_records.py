@@ -3,26 +3,22 @@
 import argparse
 import json
 import math
-import os
-import re
-import shlex
-import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
+from tarfold.cli.render.command import command_line
 from tarfold.cli.render.progress import console_progress
-from tarfold.cli.render.summary import feature_json, is_worth_indexing, losses
+from tarfold.cli.render.summary import feature_json, losses
 from tarfold.cli.render.text import counted, printable, shorten, table
 from tarfold.convert.advice.command import Advice, advise
+from tarfold.convert.advice.copying import against_a_copy
 from tarfold.convert.advice.survey import Survey
 from tarfold.convert.options import Options, checked, keywords_of
 from tarfold.convert.schema.statistics import FeatureStats
-from tarfold.convert.sources.protocol import can_stay_in_place
 from tarfold.shards.arguments import whole_number
-from tarfold.shards.errors import command_flag, feature_flag
 from tarfold.shards.format.features import Feature, span_text
 from tarfold.shards.sizes import size_text
 
@@ -39,17 +35,20 @@ def inspect_records(args: argparse.Namespace) -> None:
     found = advice.survey
     for warning in found.schema.warnings:
         progress.warn(warning)
-    command = " ".join(_command(advice, args.sources))
+    command = command_line(advice, args.sources)
     if args.json:
         warnings = [*advice.warnings, *found.schema.warnings]
         print(json.dumps({**_as_json(advice), "warnings": warnings, "command": command}, indent=2))
     else:
-        remarks = "\n".join(map(printable, [*advice.remarks, *_in_place(advice)]))
-        print(
-            "\n\n".join(
-                filter(None, [_head(found), _table(found), losses(found.lost), remarks, command])
-            )
-        )
+        remarks = "\n".join(map(printable, _remarks(advice)))
+        parts = [_head(found), _table(found), losses(found.lost), remarks, command]
+        print("\n\n".join(filter(None, parts)))
+
+
+def _remarks(advice: Advice) -> Iterator[str]:
+    yield from advice.remarks
+    if reason := against_a_copy(advice.survey):
+        yield f"{reason}: with `index` in place of `{advice.verb}`, nothing is copied."
 
 
 def _head(found: Survey) -> str:
@@ -109,54 +108,6 @@ def _values(feature: Feature, stats: FeatureStats) -> str:
     if feature.content == "bytes":
         return f"{span_text(stats.item_size)} bytes each"
     return f"{size_text(stats.size / stats.items)} on average"
-
-
-def _in_place(advice: Advice) -> Iterator[str]:
-    if all(map(can_stay_in_place, advice.survey.files)) and (
-        reason := _against_a_copy(advice.survey)
-    ):
-        yield f"{reason}: with `index` in place of `{advice.verb}`, nothing is copied."
-
-
-def _against_a_copy(found: Survey) -> str:
-    size, sources = found.stored_size, sum(file.size for file in found.files)
-    # Records that are packed or far away are first copied as they are.
-    need = size + (found.unpacked_size if any(file.needs_spill for file in found.files) else 0)
-    if (disk := shutil.disk_usage(".")).total and need > disk.free:
-        return f"Converting needs about {size_text(need)}, and {size_text(disk.free)} are free here"
-    if is_worth_indexing(size, size / sources):
-        return f"Shards would take about {size_text(size)}, {size / sources:.0f} times as much"
-    return ""
-
-
-def _command(advice: Advice, sources: list[str]) -> Iterator[str]:
-    yield f"tarfold {advice.verb}"
-    yield from (_word(f"./{source}" if source.startswith("-") else source) for source in sources)
-    yield f"-o {_output_name(advice.survey)}"
-    roles = ("--label", advice.label), ("--id", advice.id), ("--group", advice.group)
-    flags = [command_flag(flag, name) for flag, name in roles if name is not None]
-    flags += [feature_flag(name, spec) for name, spec in advice.features.items()]
-    # A name with control characters cannot be shown as the shell needs it.
-    yield from (flag for flag in flags if flag.isprintable())
-    for flag, value in advice.flags:
-        if value is None or not value.isprintable():
-            yield flag if value is None else f"{flag} {_word(value)}"
-        else:
-            yield command_flag(flag, value)
-
-
-def _word(text: str) -> str:
-    if text.isprintable():
-        return shlex.quote(text)
-    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(text)) + "'"
-
-
-def _output_name(found: Survey) -> str:
-    folder = os.path.commonpath(
-        [f.path if f.files else os.path.dirname(os.path.abspath(f.path)) for f in found.files]
-    )
-    name = re.sub(r"[^\w.-]+", "-", printable(os.path.basename(folder)), flags=re.ASCII).strip("-.")
-    return f"{name}-shards" if name else "shards"
 
 
 def _as_json(advice: Advice) -> dict[str, Any]:

@@ -11,11 +11,10 @@ from tarfold.shards.format import MANIFEST, TRAIN_ONLY, UNLABELLED, holdout_fold
 from tarfold.shards.format.features import Feature, varies
 from tarfold.shards.format.manifest import Loss, Manifest
 from tarfold.shards.html import extremes
-from tarfold.shards.sizes import size_text
+from tarfold.shards.sizes import is_worth_indexing, size_text
 
 _MOST_CLASSES = 24
 _MOST_LOSSES = 20
-_SEVERAL, _LEAST_REMARKED = 3, 10**6
 
 
 def summary(manifest: Manifest, place: str) -> str:
@@ -106,11 +105,6 @@ def _where(manifest: Manifest, size: int) -> str:
             f"The shards are {times:.0f} times their sources' size; `tarfold index` copies nothing."
         )
     return ""
-
-
-def is_worth_indexing(size: float, times: float) -> bool:
-    """Say whether shards of this size, and so many times their sources', are worth a remark."""
-    return times >= _SEVERAL and size >= _LEAST_REMARKED
 
 
 def _kind_hint(manifest: Manifest) -> str:
