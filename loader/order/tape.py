@@ -6,7 +6,7 @@ global batch, shuffled within itself, and step t takes entry t of every column. 
 columns, so it reads long runs, and the global batches do not depend on the number of ranks.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -112,13 +112,6 @@ class Order:
     @property
     def reads_columns(self) -> bool:
         return self.shuffle is True and not self.draw
-
-    def windows(self) -> Iterator[range]:
-        """Yield the steps of each window."""
-        step = 0
-        while step < self.steps:
-            yield (window := self.window_at(step))
-            step = window.stop
 
     def window_at(self, step: int) -> range:
         """Return the steps of the window that has this one. A padded step has one of its own."""

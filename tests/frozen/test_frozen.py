@@ -24,7 +24,7 @@ from tarfold.shards.format.features import Feature
 from tarfold.shards.format.manifest import read_manifest
 from tarfold.shards.storage.places import open_store
 
-from support import Steps, assert_same, convert_quietly, own_features, write_records
+from support import Steps, assert_same, convert_quietly, own_features, windows_of, write_records
 
 V1 = Path(__file__).parent / "v1"
 V2 = V1.with_name("v2")
@@ -77,7 +77,7 @@ def note_seed(sample, rng):
 
 
 def order_hash(order):
-    first, *_, last = order.windows()
+    first, *_, last = windows_of(order)
     positions = [order.positions(5, window, range(32, 64)) for window in (first, last)]
     return xxhash.xxh64_hexdigest(np.concatenate(positions).astype("<i8").tobytes())
 

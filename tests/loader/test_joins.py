@@ -16,7 +16,7 @@ from tarfold.loader.dataset import selection_of
 from tarfold.loader.order.spread import SpreadTape
 from tarfold.loader.order.tape import Order
 
-from support import assert_same, make_dataset, warnings_of
+from support import assert_same, make_dataset, warnings_of, windows_of
 
 SAMPLE_BYTES = st.sampled_from([1024, 90_000, 20_000_000])
 
@@ -42,7 +42,7 @@ def test_order_2_has_every_sample_once(samples, size, seed, epoch):
 def test_order_2_mixes_sorted_data_in_long_reads(size):
     tape = SpreadTape(100_000, size, 0)
     order = Order(tape, 64, True, True)
-    windows = [order.positions(0, steps, range(64)) for steps in islice(order.windows(), 12)]
+    windows = [order.positions(0, steps, range(64)) for steps in islice(windows_of(order), 12)]
     tenths = np.concatenate(windows) // 10_000
     assert min(len(set(batch)) for batch in tenths) >= 7
     assert len({tuple(np.bincount(batch, minlength=10)) for batch in tenths}) > len(tenths) * 0.9
@@ -80,7 +80,7 @@ def test_a_join_that_was_saved_in_order_1_goes_on_in_it(joined):
     assert loader.state_dict() == state
     order = Order(selection_of(joined).tape(0, order=1), 64, True, True)
     for epoch, first in ((0, 60), (1, 0)):
-        expected = order.positions(epoch, next(iter(order.windows())), range(64))[first:]
+        expected = order.positions(epoch, order.window_at(0), range(64))[first:]
         assert [batch["__index__"].tolist() for batch in loader] == expected.tolist()
 
 

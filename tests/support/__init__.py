@@ -252,3 +252,11 @@ def pasted(source, out):
 
 def by_feature(ds, name="id"):
     return {sample[name]: sample for sample in ds}
+
+
+def windows_of(order):
+    """Yield the steps of each of an order's windows."""
+    step = 0
+    while step < order.steps:
+        yield (window := order.window_at(step))
+        step = window.stop
