@@ -16,7 +16,7 @@ from typing import Any
 from tarfold.cli.render.progress import console_progress
 from tarfold.shards.errors import MissingExtraError, needs_extra
 
-with needs_extra("convert,xla,demo"):
+with needs_extra("convert,torch,demo"):
     import numpy as np
     import torch
     from PIL import Image
