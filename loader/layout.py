@@ -12,7 +12,7 @@ from tarfold.loader.batch.parts import Source
 from tarfold.loader.decode.boxes import BOXES, VALID, Boxes, BoxReader
 from tarfold.loader.decode.crops import Crop, Framing, Size
 from tarfold.loader.decode.labels import Labeller
-from tarfold.loader.decode.sounds import Clip, Hearing
+from tarfold.loader.decode.sounds import Clip, SoundOptions
 from tarfold.loader.mixes import common_features
 from tarfold.loader.order.packing import Packing
 from tarfold.loader.sampling import Sampling
@@ -33,7 +33,7 @@ class Layout:
 
     names: Sequence[str] | None
     framing: Framing
-    hearing: Hearing
+    sounds: SoundOptions
     pad: Mapping[str, Pad]
     boxes: Boxes | None
     as_lists: bool
@@ -72,7 +72,7 @@ class Layout:
         return cls(
             names=None if features is None else texts("features", features),
             framing=Framing(_image_size(image_size, crop), crop, boxes is not None),
-            hearing=Hearing(clip, rate),
+            sounds=SoundOptions(clip, rate),
             pad=pads,
             boxes=boxes,
             as_lists=one_of("collate", collate, "stack", "list") == "list",
@@ -87,8 +87,8 @@ class Layout:
             [one for one in selection.features(self.names) if not (self.boxes and one.key == BOXES)]
             for selection in selections
         ]
-        features = common_features(loaded, self.hearing.rate is not None)
-        hearing = self._hearing(features, selections)
+        features = common_features(loaded, self.sounds.rate is not None)
+        sounds = self._sound_options(features, selections)
         has_label = packing is None and self._has_label(selections)
         sources = [
             Source(
@@ -96,7 +96,7 @@ class Layout:
                 reader=selection.reader,
                 rows=rows,
                 features={feature.key: feature for feature in own},
-                decoder=selection.decoder(own, self.framing, hearing),
+                decoder=selection.decoder(own, self.framing, sounds),
                 labeller=Labeller.of(selection.manifest) if has_label else None,
                 boxes=self._box_reader(selection),
             )
@@ -106,7 +106,7 @@ class Layout:
         ]
         boxed = self._boxed_image(features, selections) if self.boxes else None
         if packing is None:
-            forms = self._forms(list(map(hearing.delivered, features)), sources)
+            forms = self._forms(list(map(sounds.delivered, features)), sources)
         else:
             forms = self._packed_forms(packing, features)
         return Batcher(
@@ -128,25 +128,27 @@ class Layout:
             key: _advice(form)
             for key, form in forms.items()
             if form.length_key and form.feature
-            if not (self.hearing.clip or (has_buckets and form.varies_by_step))
+            if not (self.sounds.clip or (has_buckets and form.varies_by_step))
         }
 
     def _box_reader(self, selection: Selection) -> BoxReader | None:
         features = {feature.name: feature for feature in selection.features()}
         return BoxReader.of(self.boxes, features) if self.boxes else None
 
-    def _hearing(self, features: Sequence[Feature], selections: Sequence[Selection]) -> Hearing:
+    def _sound_options(
+        self, features: Sequence[Feature], selections: Sequence[Selection]
+    ) -> SoundOptions:
         """Give the sounds their channels. `clip` and `sample_rate` are refused without any."""
         if len({one.decodes for one in selections}) > 1:
             raise UsageError("some of the mix's views have decode=False, and others do not")
         channels = {one.key: one.item_shape[1] for one in features if one.content == "audio"}
-        if self.hearing.is_on and not (channels and selections[0].decodes):
+        if self.sounds.is_on and not (channels and selections[0].decodes):
             raise UsageError(
                 "clip and sample_rate need a sound that is loaded and decoded",
                 found=some([f"{one.key} ({one.describe()})" for one in features], 8),
                 fix="for Ogg or MP3 bytes, convert with --feature NAME=audio",
             )
-        return replace(self.hearing, channels=channels)
+        return replace(self.sounds, channels=channels)
 
     def _has_label(self, selections: Sequence[Selection]) -> bool:
         """Say whether the views' labels agree. If not, the user must have gone without them."""
@@ -222,7 +224,7 @@ def lengths_at(sampling: Sampling, batcher: Batcher, option: str, key: str) -> I
     pairs = zip(sampling.selections, batcher.sources, strict=True)
     return np.concatenate(
         [
-            lengths_in(source.rows, one, source.features[key], source.decoder.hearing)
+            lengths_in(source.rows, one, source.features[key], source.decoder.sounds)
             for one, source in pairs
             if not isinstance(source.rows, Packing)
         ]

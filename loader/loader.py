@@ -45,7 +45,7 @@ from tarfold.loader.prefetch.timing import Meter
 from tarfold.loader.sampling import Sampling
 from tarfold.loader.stream import Stream
 from tarfold.loader.trainers.callers import refuse_second_split
-from tarfold.loader.trainers.guest import Guest
+from tarfold.loader.trainers.hooks import TrainerHooks
 from tarfold.shards.arguments import refuse_option, switch, text, whole_number
 from tarfold.shards.errors import UsageError
 from tarfold.shards.machine import available_cpus
@@ -58,7 +58,7 @@ _LOGGED_ERRORS = 10
 _MOST_ASKED, _LARGEST_BATCH = 1024, 2**28
 
 
-class Loader(Guest):
+class Loader(TrainerHooks):
     """Batches of a dataset for one rank, as dicts of tensors.
 
     >>> loader = Loader(train, batch_size=64, shuffle=True, image_size=(224, 224))

@@ -8,7 +8,7 @@ import numpy as np
 from tarfold.loader.batch.packed_rows import packed_entries
 from tarfold.loader.batch.parts import Source
 from tarfold.loader.decode.crops import Framing
-from tarfold.loader.decode.sounds import Hearing
+from tarfold.loader.decode.sounds import SoundOptions
 from tarfold.loader.order.packing import Packing
 from tarfold.loader.prefetch.threads import INLINE, Threads
 from tarfold.loader.selection import Selection
@@ -31,7 +31,7 @@ def packed(selection: Selection, name: str, length: int) -> Selection:
     if text("name", name) not in lists:
         raise UsageError(f"{name!r} is no list of numbers", found=some(list(lists), 12) or "none")
     rows = selection.rows_for(shuffle=True)  # so that outside data is spread over all rows
-    lengths = lengths_in(rows, selection, lists[name], Hearing())
+    lengths = lengths_in(rows, selection, lists[name], SoundOptions())
     packing = Packing.of(lists[name].key, length, rows.rows(np.arange(len(rows))), lengths)
     return replace(selection, packing=packing)
 
@@ -40,7 +40,7 @@ def packed_row(selection: Selection, position: int) -> dict[str, Any]:
     """Load the row at a position of a packed selection."""
     assert selection.packing is not None
     features = {feature.key: feature for feature in selection.features()}
-    decoder = selection.decoder([], Framing(), Hearing())
+    decoder = selection.decoder([], Framing(), SoundOptions())
     source = Source(0, selection.reader, selection.packing, features, decoder)
     part = source.fetch(np.array([position]), None, INLINE).part(range(1), None, False, Threads())
     assert part is not None

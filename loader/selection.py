@@ -12,7 +12,7 @@ from tarfold.loader.decode.decoder import Decoder, SampleRun
 from tarfold.loader.decode.image_cache import CachedImageDecoder
 from tarfold.loader.decode.images import ImageDecoder
 from tarfold.loader.decode.labels import Labeller
-from tarfold.loader.decode.sounds import Hearing
+from tarfold.loader.decode.sounds import SoundOptions
 from tarfold.loader.fetch.cache.cached import CachedStore
 from tarfold.loader.fetch.reader import Reader
 from tarfold.loader.fetch.records import parsed
@@ -100,7 +100,9 @@ class Selection:
             features = tuple(one for one in features if one.name in names or one.key in names)
         return [feature for feature in features if feature.present]
 
-    def decoder(self, features: Sequence[Feature], framing: Framing, hearing: Hearing) -> Decoder:
+    def decoder(
+        self, features: Sequence[Feature], framing: Framing, sounds: SoundOptions
+    ) -> Decoder:
         """Make the decoder of these features."""
         store, cached = self.reader.store, {}
         pictures = (one for one in features if self.decodes and one.content == "image")
@@ -108,7 +110,7 @@ class Selection:
         if isinstance(store, CachedStore) and store.keeps_decoded:
             samples = len(self.view)
             cached = {name: CachedImageDecoder.of(images[name], store, samples) for name in images}
-        return Decoder(self.reader.data_url, self.decodes, framing, images, cached, hearing)
+        return Decoder(self.reader.data_url, self.decodes, framing, images, cached, sounds)
 
     def sample(self, position: int, features: Sequence[Feature] = ()) -> dict[str, Any]:
         """Load the sample at a position of the view: these of its features, or all."""
@@ -143,4 +145,4 @@ class Selection:
 
     @cached_property
     def _plain_decoder(self) -> Decoder:
-        return self.decoder(self.features(), Framing(), Hearing())
+        return self.decoder(self.features(), Framing(), SoundOptions())

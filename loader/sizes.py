@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from tarfold.loader.decode.crops import Framing
 from tarfold.loader.decode.decoder import SampleRun, packed_lengths
-from tarfold.loader.decode.sounds import Hearing, open_sound
+from tarfold.loader.decode.sounds import SoundOptions, open_sound
 from tarfold.loader.fetch.lookup import item_bytes
 from tarfold.loader.fetch.records import parsed
 from tarfold.loader.fetch.table import read_columns, read_presence
@@ -40,27 +40,29 @@ def size_columns(selection: Selection) -> dict[str, Callable[[], Ints]]:
     columns: dict[str, Callable[[], Ints]] = {}
     for feature in selection.manifest.features:
         if has_length(feature):
-            columns[f"{feature.key}.length"] = partial(lengths_of, selection, feature, Hearing())
+            columns[f"{feature.key}.length"] = partial(
+                lengths_of, selection, feature, SoundOptions()
+            )
         if feature.content == "audio" and not feature.list_axes:
             columns[f"{feature.key}.rate"] = partial(_rates, selection, feature)
     return columns
 
 
-def lengths_in(rows: Rows, selection: Selection, feature: Feature, hearing: Hearing) -> Ints:
+def lengths_in(rows: Rows, selection: Selection, feature: Feature, sounds: SoundOptions) -> Ints:
     """Return the length at each position of a selection's rows."""
     if isinstance(rows, View):
-        return lengths_of(selection, feature, hearing)
+        return lengths_of(selection, feature, sounds)
     views = (replace(selection, view=view) for view in (rows.first, rows.second))
-    first, second = (lengths_of(view, feature, hearing).__getitem__ for view in views)
+    first, second = (lengths_of(view, feature, sounds).__getitem__ for view in views)
     return rows.take(np.arange(len(rows)), first, second)
 
 
-def lengths_of(selection: Selection, feature: Feature, hearing: Hearing) -> Ints:
+def lengths_of(selection: Selection, feature: Feature, sounds: SoundOptions) -> Ints:
     """Return what `NAME.length` would be for each sample, before any truncation."""
     reader, view = selection.reader, selection.view
     first, is_sound = (*feature.list_axes, *feature.shape)[0], feature.content == "audio"
-    if is_sound and not feature.list_axes and (hearing.is_on or varies([first])):
-        return _read(selection, feature, partial(_of_sounds, feature, hearing.frames))
+    if is_sound and not feature.list_axes and (sounds.is_on or varies([first])):
+        return _read(selection, feature, partial(_of_sounds, feature, sounds.frames))
     if not varies([first]):
         return read_presence(reader, view, feature) * np.int64(first[0])
     if feature.list_axes and (name := feature_column(feature)):
@@ -120,7 +122,7 @@ def _read(selection: Selection, feature: Feature, measure: Callable[[SampleRun],
 
 
 def _of_values(selection: Selection, feature: Feature, run: SampleRun) -> list[int]:
-    decoder = replace(selection, decodes=True).decoder([feature], Framing(), Hearing())
+    decoder = replace(selection, decodes=True).decoder([feature], Framing(), SoundOptions())
     return [0 if value is None else len(value) for value in decoder.values(feature, run)]
 
 

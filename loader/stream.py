@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tarfold.loader.batch.batcher import Batcher
-from tarfold.loader.batch.parts import Share
+from tarfold.loader.batch.parts import ViewSamples
 from tarfold.loader.batch.task import Batch, BatchTask, Built, Fetched
 from tarfold.loader.fetch.cache.cached import CachedStore
 from tarfold.loader.order.schedule import Schedule, Stretch
@@ -116,10 +116,10 @@ class Stream:
             positions = whole[:, self._columns.start : self._columns.stop]
         else:
             positions = self.schedule.positions(stretch, self._columns)
-        shares = list(self._shares(positions.ravel(), pool))
-        return Fetched(stretch.steps, shares, lengths), time.perf_counter()
+        views = list(self._fetch_views(positions.ravel(), pool))
+        return Fetched(stretch.steps, views, lengths), time.perf_counter()
 
-    def _shares(self, positions: Ints, pool: Executor) -> Iterator[Share]:
+    def _fetch_views(self, positions: Ints, pool: Executor) -> Iterator[ViewSamples]:
         sources, start = self.batcher.sources, 0
         if len(sources) == 1:
             yield sources[0].fetch(positions, None, pool)
@@ -141,8 +141,8 @@ class Stream:
             and isinstance(source.reader.store, CachedStore)
         ):
             positions = order.positions(stretch.epoch, range(stop, stop + 1), self._columns)
-            share = source.fetch(positions.ravel(), None, pool)
-            if part := share.part(range(self.batch_size), None, False, threads):
+            samples = source.fetch(positions.ravel(), None, pool)
+            if part := samples.part(range(self.batch_size), None, False, threads):
                 source.decoder.keep_images(part.run.raw, threads)
 
     def _build(

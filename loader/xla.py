@@ -13,12 +13,12 @@ with needs_extra("xla"):
     from tarfold.loader.devices import as_device
     from tarfold.loader.devices.xla import ToXla, own_device
     from tarfold.loader.loader import OPTIONS, Loader, batches_of, share_of
-    from tarfold.loader.trainers.guest import Guest
+    from tarfold.loader.trainers.hooks import TrainerHooks
 
 __all__ = ["DeviceLoader"]
 
 
-class DeviceLoader(Guest):
+class DeviceLoader(TrainerHooks):
     """A `Loader` whose tensors are on the XLA device before the step needs them.
 
     >>> for batch in DeviceLoader(loader):

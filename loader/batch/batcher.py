@@ -98,14 +98,14 @@ class Batcher:
 
     def _parts(self, task: BatchTask, threads: Threads) -> list[Part]:
         decoder, seeds = self.sources[0].decoder, None
-        if decoder.framing.is_random or decoder.hearing.is_random:
+        if decoder.framing.is_random or decoder.sounds.is_random:
             seeds = Seeds((self.seed, task.epoch, _CROP_RNG), task.places)
         if self.batch_transform:  # which then finds gathered arrays in this core's cache
             has_media = any(map(decoder.is_decoded_media, self.sources[0].features.values()))
             threads = threads if has_media else threads._replace(workers=None)
-        shares = task.fetched.shares
+        views = task.fetched.views
         return list(
-            filter(None, (one.part(task.slots, seeds, self.mask_errors, threads) for one in shares))
+            filter(None, (one.part(task.slots, seeds, self.mask_errors, threads) for one in views))
         )
 
     def _entries(self, task: BatchTask, parts: list[Part]) -> Batch:

@@ -98,7 +98,7 @@ def make_forms(
     for feature in features:
         key = feature.key
         form = _form(feature, decoder, longest.get(key), keys, has_transform or as_lists)
-        is_clipped = feature.content == "audio" and decoder.hearing.clip and feature.single
+        is_clipped = feature.content == "audio" and decoder.sounds.clip and feature.single
         sizes_differ = form.is_image and varies(feature.shape) and not decoder.framing.size
         if as_lists and key not in pad and not is_clipped and (form.padded_axes or sizes_differ):
             form = Form(

@@ -40,7 +40,7 @@ class Source:
             dict.fromkeys([*self.features.values(), *(self.boxes.features if self.boxes else ())])
         )
 
-    def fetch(self, positions: Ints, slots: Ints | None, pool: Executor) -> "Share":
+    def fetch(self, positions: Ints, slots: Ints | None, pool: Executor) -> "ViewSamples":
         """Fetch the samples, or the packed rows, at these positions."""
         packed = None
         if isinstance(self.rows, Packing):
@@ -51,7 +51,7 @@ class Source:
             )
         else:
             rows = self.rows.rows(positions)
-        return Share(
+        return ViewSamples(
             self, self.reader.fetch(rows, self.fetched, pool, self.decoder.caches), slots, packed
         )
 
@@ -80,7 +80,7 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Share:
+class ViewSamples:
     """One view's fetched samples of a window."""
 
     source: Source

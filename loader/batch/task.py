@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tarfold.loader.batch.parts import Share
+from tarfold.loader.batch.parts import ViewSamples
 from tarfold.loader.order.mixing import MixOrder
 from tarfold.loader.order.tape import Order
 from tarfold.loader.prefetch.timing import Spent
@@ -19,7 +19,7 @@ class Fetched(NamedTuple):
     """A rank's samples of consecutive steps."""
 
     steps: range
-    shares: list[Share]
+    views: list[ViewSamples]
     #: By the key of a list that is padded to one of several lengths, each step's.
     lengths: Mapping[str, Ints]
 

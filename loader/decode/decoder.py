@@ -14,7 +14,7 @@ from tarfold.loader.decode.crops import Cut, Framing, Seeds
 from tarfold.loader.decode.image_cache import CachedImageDecoder
 from tarfold.loader.decode.image_log import DecodedImages
 from tarfold.loader.decode.images import ImageDecoder, ImageJob
-from tarfold.loader.decode.sounds import Hearing
+from tarfold.loader.decode.sounds import SoundOptions
 from tarfold.loader.fetch.lookup import item_bytes
 from tarfold.loader.fetch.ragged import counts_of
 from tarfold.loader.fetch.reader import RawSamples
@@ -75,7 +75,7 @@ class Decoder:
     images: Mapping[str, ImageDecoder]
     #: The same, if there is a cache of decoded images.
     cached: Mapping[str, CachedImageDecoder]
-    hearing: Hearing
+    sounds: SoundOptions
 
     @property
     def caches(self) -> dict[str, DecodedImages]:
@@ -157,14 +157,14 @@ class Decoder:
         try:
             if feature.content == "encoded":
                 return _decode_member(bytes(data), feature)
-            return self.hearing.decode(data, feature, run.seeds.at(owner) if run.seeds else 0)
+            return self.sounds.decode(data, feature, run.seeds.at(owner) if run.seeds else 0)
         except (ImportError, MemoryError):
             raise
         except Exception as cause:  # each decoder has errors of its own
             self.fail(feature, run, owner, cause)
         if feature.content == "encoded":
             return 0 if feature.formats[0] in NUMBER_SUFFIXES else None
-        return self.hearing.silence(feature)
+        return self.sounds.silence(feature)
 
     def fail(self, feature: Feature, run: SampleRun, owner: int, cause: Exception) -> None:
         """Raise that a sample cannot be decoded, or note it among the run's failures."""

@@ -48,7 +48,7 @@ class Clip:
 
 
 @dataclass(frozen=True)
-class Hearing:
+class SoundOptions:
     """A loader's `clip` and `sample_rate`. With neither, sounds stay as they are."""
 
     clip: Clip | None = None

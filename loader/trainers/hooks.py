@@ -13,7 +13,7 @@ _PREPARE = "tarfold.loader.huggingface.prepare(accelerator, loader)"
 _FORWARDED = ("set_epoch", "state_dict", "load_state_dict", "stats", "sampler")
 
 
-class Guest:
+class TrainerHooks:
     """Makes a loader at home in a trainer that was written for torch's `DataLoader`.
 
     It is no subclass of that, or trainers would build it anew around samplers of their own.
@@ -63,7 +63,7 @@ class Guest:
 class EpochSetter(DistributedSampler[int], SequentialSampler):
     """A loader's `sampler`. By its bases, trainers neither split the data again nor reorder it."""
 
-    def __init__(self, loader: Guest) -> None:
+    def __init__(self, loader: TrainerHooks) -> None:
         self._loader = loader
 
     def set_epoch(self, epoch: int) -> None:

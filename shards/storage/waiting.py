@@ -58,20 +58,20 @@ def request_pool(size: int) -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(cancel_futures=True)
 
 
-class Couriers:
+class ReadThreads:
     """One process's threads for reads: as many as have ever been needed at once."""
 
     def __init__(self) -> None:
-        self._errands: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._idle = threading.Semaphore(0)
 
     def call(self, request: Callable[[Any], _T], client: Any) -> _T:
         """Return `request(client)`, unless the caller stops wanting it."""
         if not is_unwanted():
             future: Future[_T] = Future()
-            self._errands.put((future, request, client))
+            self._requests.put((future, request, client))
             if not self._idle.acquire(blocking=False):
-                threading.Thread(target=self._serve, name="courier", daemon=True).start()
+                threading.Thread(target=self._serve, name="read", daemon=True).start()
             while not is_unwanted():
                 if wait([future], _LOOKS_EVERY).done:
                     return future.result()
@@ -79,7 +79,7 @@ class Couriers:
 
     def _serve(self) -> None:
         while True:
-            _run(*self._errands.get())
+            _run(*self._requests.get())
             self._idle.release()
 
 
@@ -91,6 +91,6 @@ def _run(future: Future[_T], request: Callable[[Any], _T], client: Any) -> None:
 
 
 @cache
-def couriers_of(pid: int) -> Couriers:
+def read_threads_of(pid: int) -> ReadThreads:
     """Return a process's own. A forked child has none of its parent's threads."""
-    return Couriers()
+    return ReadThreads()

@@ -13,7 +13,7 @@ from tarfold.shards.storage.remote.error_text import fault_of
 from tarfold.shards.storage.remote.faults import Backoff
 from tarfold.shards.storage.remote.forking import native
 from tarfold.shards.storage.remote.odd_keys import list_page
-from tarfold.shards.storage.waiting import couriers_of
+from tarfold.shards.storage.waiting import read_threads_of
 
 _T = TypeVar("_T")
 
@@ -72,7 +72,9 @@ class Session:
                 # A write that was left behind could land after the clean-up.
                 is_read = action in ("read", "list")
                 result = (
-                    couriers_of(os.getpid()).call(request, client) if is_read else request(client)
+                    read_threads_of(os.getpid()).call(request, client)
+                    if is_read
+                    else request(client)
                 )
             except (TarfoldError, MemoryError):
                 raise
