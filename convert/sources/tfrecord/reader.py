@@ -49,7 +49,8 @@ _OTHER_FORMATS = {
 class TFRecords(Framed):
     """Reads TFRecord files, plain or compressed with GZIP or ZLIB."""
 
-    name, command, header = "TFRecord", "convert", HEADER
+    name, header = "TFRecord", HEADER
+    command: str | None = "convert"
     kind: FileKind | None = "tfrecord"
     mixes_numbers = False
 
