@@ -136,15 +136,16 @@ class FoundSources:
         roots = [root for root in roots if root not in self.datasets]
         self.datasets |= manifests
         splits: list[Split] = []
+        tfds = self._asked.tfds and not marks
         if others or not roots:
             sources = find_sources(
-                others, self._verb, self._root, self._asked.skip_corrupt, self._taken
+                others, self._verb, self._root, self._asked.skip_corrupt, self._taken, tfds
             )
             splits = [replace(split, **marks) for split in sources.files]
             self.warnings += sources.warnings
             files = (file.entry.path for split in splits for file in split.files)
             self._taken.update(map(identity_of, chain(files, (split.path for split in splits))))
-        if self._asked.tfds and not marks:
+        if tfds:
             splits = self._as_tfds_has_them(splits)
         self._groups.insert(0, _Group(others, splits, roots, marks))
 

@@ -17,6 +17,7 @@ from tarfold.convert.sources.protocol import Format, Split
 from tarfold.convert.sources.samples import Spooled
 from tarfold.convert.sources.tars.reader import Tars
 from tarfold.convert.sources.tfrecord.reader import TFRecords
+from tarfold.convert.sources.tfrecord.tfds import is_description
 from tarfold.shards.errors import DataError, StorageError, UsageError, some
 from tarfold.shards.storage.places import Path, is_remote, open_file, resolved
 from tarfold.shards.storage.store import Entry, UnreachableError
@@ -58,11 +59,13 @@ def find_sources(
     exclude: str | None = None,
     keep_damaged: bool = False,
     taken: Collection[str] = (),
+    tfds: bool = False,
 ) -> Sources:
     """List the files that `command` can read, less those under `exclude` and the `taken` ones.
 
     A file that may be data but is of another kind is an error. With `keep_damaged` it is listed
-    instead, so that the scan can save what is intact in it and record the rest as lost.
+    instead, so that the scan can save what is intact in it and record the rest as lost. With
+    `tfds`, the description is read later, and so is not reported as skipped.
     """
     texts, listing = as_paths(patterns), Listing(exclude)
     entries = distinct_files(listing, texts, taken)
@@ -87,7 +90,7 @@ def find_sources(
     noun = "Parquet or Arrow file" if found == tables != [] else formats[0].name
     used = {split.path for split in found}
     for entry in entries:
-        if entry.path not in used:
+        if entry.path not in used and not (tfds and is_description(entry.path)):
             skipped[f"not {noun}s" if entry.size else "empty"].append(entry.path)
     if not found:
         raise DataError(

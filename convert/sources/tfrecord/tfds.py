@@ -21,6 +21,7 @@ from tarfold.shards.storage.store import MissingFileError, Store
 from tarfold.shards.tables.unpack import decoded
 
 INFO, FEATURES = "dataset_info.json", "features.json"
+_LABELS = ".labels.txt"
 _SPLIT = re.compile(r"[^-]+-(.+?)\.tfrecord(-\d+-of-\d+)?")
 _CONTENTS = (
     "featuresDict",
@@ -41,6 +42,11 @@ def tfds_split(path: str) -> str | None:
     """Return the split that a file's name gives, as in mnist-test.tfrecord-00000-of-00001."""
     match = _SPLIT.fullmatch(os.path.basename(path))
     return match[1] if match else None
+
+
+def is_description(path: str) -> bool:
+    """Say whether a file is one of those in which TFDS describes its records."""
+    return os.path.basename(path) in (INFO, FEATURES) or path.endswith(_LABELS)
 
 
 def has_description(folder: str) -> bool:
@@ -138,7 +144,7 @@ class _Reader:
             self._leave(name, f"tarfold does not know the feature {kind or '?'}")
 
     def add_names(self, path: list[str]) -> None:
-        file = "-".join(part.replace("/", ".") for part in path) + ".labels.txt"
+        file = "-".join(part.replace("/", ".") for part in path) + _LABELS
         with suppress(MissingFileError):
             lines = decoded(self._store.url(file), self._store.read(file), None, []).split("\n")
             self.found.names["/".join(path)] = tuple(filter(None, map(str.strip, lines)))

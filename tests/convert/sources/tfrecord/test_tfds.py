@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tarfold.beam_jobs import convert, reshard
+from tarfold.cli.main import main
 from tarfold.loader import Dataset, Loader
 from tarfold.shards import DataError, UsageError
 
@@ -170,6 +171,15 @@ def test_in_place_resharded_mapped_and_remote_it_is_the_same(builder, ds, cloud,
     )
     assert "'cube' stays as the records have it" in said
     assert (seen[0]["packed"].shape, Dataset(tmp_path / "mapped").classes) == ((6, 4), NAMES)
+
+
+def test_the_description_is_called_skipped_only_where_it_is(builder, tmp_path, capsys):
+    folder = shutil.copytree(builder.data_dir, tmp_path / "toy")
+    (folder / "notes.txt").write_text("mine")
+    assert main(["convert", str(folder), "-o", str(tmp_path / "with"), "--tfds"]) == 0
+    assert f"skipped 1 (not TFRecords): {folder}/notes.txt\n" in capsys.readouterr().err
+    assert main(["convert", str(folder), "-o", str(tmp_path / "without")]) == 0
+    assert f"(not TFRecords): {folder}/dataset_info.json" in capsys.readouterr().err
 
 
 def test_the_older_forms_of_features_json_say_the_same(builder, ds, tmp_path):
