@@ -276,8 +276,9 @@ class Loader(TrainerHooks):
             )
         if ranks not in self._announced:
             self._announced.add(ranks)
+            steps = stream.schedule.steps
             _announce(
-                f"rank {rank} of {world_size} takes {stream.schedule.steps:,} steps of "
+                f"rank {rank} of {world_size} takes {steps:,} step{'s' * (steps != 1)} of "
                 f"{self._batch_size:,} per epoch, from {self._sampling.samples:,} samples"
             )
         if not core.is_native:
