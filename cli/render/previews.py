@@ -1,24 +1,19 @@
 """A sample as a thumbnail with its masks and boxes, as a wave plot or as a line of text."""
 
-import base64
-import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageColor, ImageDraw
 
 from tarfold.cli.render.text import shorten
 from tarfold.loader.dataset import Dataset, selection_of
 from tarfold.loader.decode.boxes import Boxes, BoxReader, corners, likely_boxes
 from tarfold.shards.errors import DecodeError, MissingExtraError, UsageError
 from tarfold.shards.format.features import Feature
-from tarfold.shards.html import colour
+from tarfold.shards.html.pictures import Thumbnail, stretched, thumbnail_of
 
-_MOST_DRAWN, _OPACITY = 100, 0.45
-_SIDE = 96
 _WAVE_WIDTH, _WAVE_HEIGHT, _MOST_CHANNELS = 200, 72, 4
 _SHORTEST_WAVE, _SHOWN_IDS = 32, 12
 
@@ -53,25 +48,14 @@ class Overlays:
     def __bool__(self) -> bool:
         return bool(self.masks or self.boxes)
 
-    def draw(
-        self, thumbnail: Image.Image, size: tuple[int, int], sample: Mapping[str, Any]
-    ) -> Image.Image:
-        """Draw on the thumbnail of an image whose height and width were `size`."""
-        pixels = np.array(thumbnail.convert("RGB"), np.float64)
-        for mask in self.masks:
-            classes = _classes(sample.get(mask.name), pixels.shape)
-            for number in np.unique(classes[classes > 0])[:_MOST_DRAWN].tolist():
-                tint = np.array(ImageColor.getrgb(colour(int(number))))
-                pixels[classes == number] += _OPACITY * (tint - pixels[classes == number])
-        image = Image.fromarray(pixels.astype(np.uint8))
+    def drawn_on(self, pixels: NDArray[Any], sample: Mapping[str, Any]) -> Thumbnail:
+        """Return the thumbnail of a sample's image, with these features drawn in."""
+        boxes = None
         if self.boxes:
             given = self.boxes.given
-            scale = np.divide(image.size, size[::-1]) if given.pixels else image.size
-            boxes = corners(_rows(self.boxes, sample), given.order) * np.tile(scale, 2)
-            for number, box in enumerate(np.nan_to_num(boxes[:_MOST_DRAWN]).clip(-9, 999), 1):
-                if (box[2:] >= box[:2]).all():
-                    ImageDraw.Draw(image).rectangle(box.tolist(), outline=colour(number), width=2)
-        return image
+            sides = np.tile(pixels.shape[1::-1], 2) if given.pixels else 1
+            boxes = corners(_rows(self.boxes, sample), given.order) / sides
+        return thumbnail_of(pixels, [sample.get(mask.name) for mask in self.masks], boxes)
 
 
 def _rows(reader: BoxReader, sample: Mapping[str, Any]) -> NDArray[Any]:
@@ -79,25 +63,6 @@ def _rows(reader: BoxReader, sample: Mapping[str, Any]) -> NDArray[Any]:
     lists = [np.ravel(sample.get(feature.name, ())) for feature in reader.features]
     is_whole = len(set(map(len, lists))) == 1 and sum(map(len, lists)) % 4 == 0
     return np.stack(lists, 1).reshape(-1, 4) if is_whole else np.empty((0, 4))
-
-
-def _classes(value: Any, shape: tuple[int, ...]) -> NDArray[Any]:
-    """Give each pixel of a thumbnail its class, or from a list of masks its instance's number."""
-    classes = np.zeros(shape[:2], np.int64)
-    if isinstance(value, list):
-        for number, mask in enumerate(value[:_MOST_DRAWN], 1):
-            classes[_classes(mask, shape) > 0] = number
-    elif isinstance(value, np.ndarray):
-        rows, columns = (np.arange(shape[n]) * value.shape[n] // shape[n] for n in (0, 1))
-        classes[:] = value[rows][:, columns].astype(np.int64).sum(axis=-1)
-    return classes
-
-
-class Thumbnail(NamedTuple):
-    """A picture as a data: URL. A small one is shown with its pixels as squares."""
-
-    url: str
-    is_small: bool
 
 
 class Preview(NamedTuple):
@@ -147,11 +112,6 @@ def fold_of(ds: Dataset, row: int) -> int:
     return int(reader.manifest.shards[shard].row_folds()[row - reader.edges[shard]])
 
 
-def thumbnail_of(pixels: NDArray[Any]) -> Thumbnail:
-    """Shrink a picture. Levels of any other type than uint8 are stretched."""
-    return _thumbnail(_shrunk(pixels, pixels.dtype == np.uint8))
-
-
 def preview(ds: Dataset, feature: Feature | None, overlays: Overlays, row: int) -> Preview:
     """Load a sample of a whole dataset, and show this feature of it."""
     manifest, fold = selection_of(ds).manifest, fold_of(ds, row)
@@ -165,11 +125,8 @@ def preview(ds: Dataset, feature: Feature | None, overlays: Overlays, row: int) 
     if not isinstance(value, np.ndarray) or not value.size or value.dtype.kind not in "biufc":
         return shown._replace(words=shorten(str(value), 120))
     if feature.content == "image":
-        image = _shrunk(value, value.dtype == np.uint8 and not feature.mask)
-        if overlays:
-            size = [round(side * 2 * _SIDE / max(image.size)) or 1 for side in image.size]
-            image = overlays.draw(image.resize((size[0], size[1])), value.shape[:2], sample)
-        return shown._replace(image=_thumbnail(image))
+        pixels = value.astype(np.float32) if feature.mask else value  # which is then stretched
+        return shown._replace(image=overlays.drawn_on(pixels, sample))
     if _are_ids(value):
         first = " ".join(map(str, value[:_SHOWN_IDS])) + " ..." * (len(value) > _SHOWN_IDS)
         return shown._replace(words=f"{first} ({len(value):,} in all)")
@@ -184,38 +141,16 @@ def preview(ds: Dataset, feature: Feature | None, overlays: Overlays, row: int) 
     return shown._replace(waves=list(_lines(waves if len(waves) <= waves.shape[1] else waves.T)))
 
 
-def _stretched(values: NDArray[Any]) -> NDArray[np.float64]:
-    """Scale values to lie from 0 to 1."""
-    numbers = np.nan_to_num(values.astype(np.float64), nan=0, posinf=0, neginf=0) / 2
-    stretched: NDArray[np.float64] = (numbers - numbers.min()) / (np.ptp(numbers) or 1)
-    return stretched
-
-
 def _are_ids(values: NDArray[Any]) -> bool:
     """Tell token ids from a signal, which swings below zero. Labels that are ignored are -100."""
     return values.ndim == 1 and values.dtype.kind in "iu" and bool(values.min() >= -100)
-
-
-def _shrunk(pixels: NDArray[Any], is_plain: bool) -> Image.Image:
-    pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
-    image = Image.fromarray(pixels if is_plain else (255 * _stretched(pixels)).astype(np.uint8))
-    image.thumbnail((2 * _SIDE, 2 * _SIDE))
-    return image
-
-
-def _thumbnail(image: Image.Image) -> Thumbnail:
-    is_small = max(image.size) <= _SIDE
-    file = io.BytesIO()
-    image.save(file, kind := "png" if is_small else "jpeg", quality=85)
-    data = base64.b64encode(file.getvalue()).decode()
-    return Thumbnail(f"data:image/{kind};base64,{data}", is_small)
 
 
 def _lines(waves: NDArray[Any]) -> Iterator[str]:
     """Plot each channel's least and greatest value per column of pixels, so no spike is lost."""
     waves = waves[:_MOST_CHANNELS]
     for number, wave in enumerate(waves):
-        ys = (number + 0.95 - 0.9 * _stretched(wave)) * _WAVE_HEIGHT / len(waves)
+        ys = (number + 0.95 - 0.9 * stretched(wave)) * _WAVE_HEIGHT / len(waves)
         starts = np.unique(np.arange(_WAVE_WIDTH) * len(ys) // _WAVE_WIDTH)
         ends = np.minimum.reduceat(ys, starts), np.maximum.reduceat(ys, starts)
         columns = zip(starts * _WAVE_WIDTH / len(ys), *ends, strict=True)

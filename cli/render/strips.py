@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tarfold.cli.render.previews import Preview, Thumbnail, fold_of, thumbnail_of
+from tarfold.cli.render.previews import Preview, fold_of
 from tarfold.cli.render.text import shorten
 from tarfold.convert.advice.episodes import Episodes, instruction_among
 from tarfold.loader.dataset import Dataset, selection_of
 from tarfold.shards.errors import DecodeError, MissingExtraError
 from tarfold.shards.format.features import LABEL, Feature
+from tarfold.shards.html.pictures import Thumbnail, thumbnail_of
 
 FRAMES, MOST_CAMERAS = 8, 4
 _LONGEST_INSTRUCTION = 300
