@@ -12,7 +12,7 @@ from tarfold.loader.dataset import Dataset, selection_of
 from tarfold.loader.decode.boxes import Boxes, BoxReader, corners, likely_boxes
 from tarfold.shards.errors import DecodeError, MissingExtraError, UsageError
 from tarfold.shards.format.features import Feature
-from tarfold.shards.html.pictures import Thumbnail, stretched, thumbnail_of
+from tarfold.shards.html.pictures import Thumbnail, captions_of, stretched, thumbnail_of
 
 _WAVE_WIDTH, _WAVE_HEIGHT, _MOST_CHANNELS = 200, 72, 4
 _SHORTEST_WAVE, _SHOWN_IDS = 32, 12
@@ -66,7 +66,7 @@ def _rows(reader: BoxReader, sample: Mapping[str, Any]) -> NDArray[Any]:
 
 
 class Preview(NamedTuple):
-    """What the report shows of a sample: a caption, and a picture, waves or words."""
+    """What the report shows of a sample: a picture, waves or words, and its captions."""
 
     fold: int
     id: str = ""
@@ -75,6 +75,7 @@ class Preview(NamedTuple):
     #: The points of an SVG polyline for each channel.
     waves: Sequence[str] = ()
     words: str = ""
+    captions: Sequence[str] = ()
 
 
 def preview_feature(features: Mapping[str, Feature], roles: set[str | None]) -> Feature | None:
@@ -124,6 +125,9 @@ def preview(ds: Dataset, feature: Feature | None, overlays: Overlays, row: int) 
         value = value[0]
     if not isinstance(value, np.ndarray) or not value.size or value.dtype.kind not in "biufc":
         return shown._replace(words=shorten(str(value), 120))
+    roles = (manifest.label, manifest.id, manifest.group)
+    others = {name: one for name, one in sample.items() if name not in roles}
+    shown = shown._replace(captions=captions_of(others))
     if feature.content == "image":
         pixels = value.astype(np.float32) if feature.mask else value  # which is then stretched
         return shown._replace(image=overlays.drawn_on(pixels, sample))

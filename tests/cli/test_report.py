@@ -111,6 +111,21 @@ def test_waves_are_plotted_for_any_kind_of_label(report, label):
     assert "No two samples share" in page.text
 
 
+def test_captions_stand_beside_their_images_and_paths_and_formats_do_not(report):
+    said = ["a grey square", ATTACK, "灰色の四角", "very " * 99]
+    records = [
+        {"image": encode(np.full((8, 8, 3), n, np.uint8)), "says": text, "alt_text": ["one", "two"]}
+        | {"path": f"dir/{n}.png", "image/format": "png", "id": f"no. {n}"}
+        for n, text in enumerate(said)
+    ]
+    page = report(records, id="id")
+    figures = " ".join(page.text.partition("Samples")[2].split()).split(", fold")
+    for (level, _, _), figure in zip(colours_of(page), figures, strict=False):
+        assert said[level][:99] in figure and f"no. {level} row" in figure
+        assert "one two" in figure and "png" not in figure and len(figure) < 250
+    assert len(page.all("img")) == 4 and not page.all("script")
+
+
 def test_a_broken_image_does_not_stop_the_report(report):
     page = report([{"image": data} for data in (encode(pixels()), b"404")])
     assert (len(page.all("img")), "cannot be decoded" in page.text) == (1, True)
