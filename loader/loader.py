@@ -29,6 +29,7 @@ from tarfold.loader.decode.crops import Crop, CropSpec
 from tarfold.loader.decode.framing import Framing
 from tarfold.loader.decode.sounds import Clip, SoundOptions
 from tarfold.loader.devices import Pin, Transfer, as_device, transfer_to
+from tarfold.loader.notebook import Glimpse, loader_view
 from tarfold.loader.order import state
 from tarfold.loader.order.draws import Weights
 from tarfold.loader.order.ranks import (
@@ -93,7 +94,7 @@ class Loader(TrainerHooks):
     ...     loss = criterion(model(batch["image"] / 255), batch["__label__"])
 
     Every rank takes the same number of steps. Each pass is the next epoch, unless `set_epoch`
-    says otherwise.
+    says otherwise. In a notebook, it shows its next batch, and stays where it is.
 
     Args:
         batch_size: Samples per step on this rank.
@@ -237,6 +238,12 @@ class Loader(TrainerHooks):
     def __iter__(self) -> Iterator[Batch]:
         return self._iterate(self._transfer())
 
+    def __repr__(self) -> str:
+        return f"<Loader of {self._sampling.samples:,} samples, in batches of {self._batch_size:,}>"
+
+    def _repr_html_(self) -> str:
+        return loader_view(self._glimpse)
+
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass epoch number `epoch`. A loaded state in that epoch keeps its step."""
         epoch = whole_number("epoch", epoch, 0)
@@ -308,6 +315,26 @@ class Loader(TrainerHooks):
             require_own_thread()
         rank, world_size = ranks = self._own_ranks()
         refuse_second_split(world_size)
+        stream, epochs = self._stream(rank, finish), self._own_epochs()
+        if ranks not in self._announced:
+            self._announced.add(ranks)
+            _announce(self._share(ranks))
+        decoders = self._batcher.inputs.decoders
+        has_jpegs = any(images.has_jpegs for one in decoders for images in one.images.values())
+        if core_advice := core.advice(has_jpegs):
+            _warn_of_plain_python()
+        is_remote = any(one.reader.store.is_remote for one in decoders)
+        meter = Meter(stream.threads, is_remote, core_advice)
+        self._meters[thread_replica()] = meter
+        batches = self._hand_over(in_one_process(epochs.begin(stream, self._persistent)), meter)
+        batches = finish.deliver(batches) if finish else batches
+        return finishing(batches) if stream.batcher.inputs.options.framing.recipe.end else batches
+
+    def _stream(self, rank: int, finish: Transfer | None) -> Stream:
+        """Put the stages together, with the recipe and the transforms as they are now."""
+        schedule = self._schedule()
+        if saved := self._own_epochs().cursor.start.global_batch:
+            state.require_same({"global_batch": saved}, {"global_batch": schedule.global_batch})
         transform, batch_transform = map(self._processes.carry, self._transforms)
         self._follow_the_recipe()
         batcher = replace(
@@ -317,9 +344,9 @@ class Loader(TrainerHooks):
             has_device=finish is not None and finish.has_device,
         )
         threads, core_threads = self._thread_counts()
-        stream = Stream(
+        return Stream(
             view=self._sampling.view,
-            schedule=self._schedule(),
+            schedule=schedule,
             lengths=self._lengths,
             sample_bytes=max(tape.sample_bytes for tape in self._sampling.tapes),
             batcher=fitted(batcher, self._sampling.view.pieces, self._sampling.samples),
@@ -331,27 +358,22 @@ class Loader(TrainerHooks):
             finish=finish,
             transforms=snapshot(self._transforms) if self._persistent else None,
         )
-        epochs = self._own_epochs()
-        if saved := epochs.cursor.start.global_batch:
-            global_batch = stream.schedule.global_batch
-            state.require_same({"global_batch": saved}, {"global_batch": global_batch})
-        if ranks not in self._announced:
-            self._announced.add(ranks)
-            steps = stream.schedule.steps
-            _announce(
-                f"rank {rank} of {world_size} takes {steps:,} step{'s' * (steps != 1)} of "
-                f"{self._batch_size:,} per epoch, from {self._sampling.samples:,} samples"
-            )
-        decoders = self._batcher.inputs.decoders
-        has_jpegs = any(images.has_jpegs for one in decoders for images in one.images.values())
-        if core_advice := core.advice(has_jpegs):
-            _warn_of_plain_python()
-        is_remote = any(one.reader.store.is_remote for one in decoders)
-        meter = Meter(stream.threads, is_remote, core_advice)
-        self._meters[thread_replica()] = meter
-        batches = self._hand_over(in_one_process(epochs.begin(stream, self._persistent)), meter)
-        batches = finish.deliver(batches) if finish else batches
-        return finishing(batches) if batcher.inputs.options.framing.recipe.end else batches
+
+    def _share(self, ranks: Ranks) -> str:
+        steps = len(self)
+        return (
+            f"rank {ranks.rank} of {ranks.world_size} takes {steps:,} step{'s' * (steps != 1)} of "
+            f"{self._batch_size:,} per epoch, from {self._sampling.samples:,} samples"
+        )
+
+    def _glimpse(self) -> Glimpse:
+        """Build the next pass's first batch on the host. The cursor and the counts stay."""
+        ranks, start = self._own_ranks(), self._own_epochs().cursor.start
+        stream = self._stream(ranks.rank, None)
+        with closing(stream.batches(start.epoch, start.step, is_endless=False)) as batches:
+            batch = next(batches).batch
+        classes = self._sampling.view.components[0].classes
+        return Glimpse(self._share(ranks), start, batch, stream.batcher, classes)
 
     def _thread_counts(self) -> tuple[int, int]:
         """Return how many of Python's threads a pass has, and how many of the core's."""

@@ -53,6 +53,9 @@ class DeviceLoader(TrainerHooks):
         loader = self._loader
         return loader._iterate(ToXla.of(self._device, loader._own_ranks(), loader._batch_size))
 
+    def _repr_html_(self) -> str:
+        return self._loader._repr_html_()
+
     def set_epoch(self, epoch: int) -> None:
         self._loader.set_epoch(epoch)
 

@@ -1,12 +1,9 @@
 """The report, as a browser shows it."""
 
-import base64
-import io
 import os
 import re
 import shutil
 import subprocess
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
@@ -16,24 +13,7 @@ from tarfold.cli.main import main
 from tarfold.loader import Dataset
 
 from support import convert_quietly, encode, indexed, pixels, write_records
-
-ATTACK = '</td><script>document.title="hacked"</script><img src=x onerror="alert(1)">'
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append((tag, dict(attrs)))
-
-    def handle_data(self, data):
-        self.text += f" {data}"
-
-    def all(self, name):
-        return [attrs for tag, attrs in self.tags if tag == name]
+from support.pages import ATTACK, Page
 
 
 @pytest.fixture
@@ -182,8 +162,7 @@ def test_boxes_and_masks_are_drawn_on_the_thumbnails(report, boxes, said):
     )
     assert f"boxes=Boxes(name={said})" in page.text
     assert re.search(r"image: width x height\s+96 x 48\s+3\s+192 x 96\s+1", page.text)
-    files = (base64.b64decode(one["src"].partition(",")[2]) for one in page.all("img"))
-    shown = [np.asarray(Image.open(io.BytesIO(file)), int) for file in files]
+    shown = page.pictures
     assert all(one[48, 20, 1] > 60 and one[48, 70].max() < 20 for one in shown)
     assert (
         sum(one[48, 96:98, 0].max() > 120 and one[24:26, 120, 0].max() > 120 for one in shown) >= 3
@@ -202,8 +181,7 @@ def episode(length, instruction=ATTACK):
 
 
 def colours_of(page):
-    files = (base64.b64decode(one["src"].partition(",")[2]) for one in page.all("img"))
-    return [Image.open(io.BytesIO(file)).getpixel((0, 0)) for file in files]
+    return [tuple(one[0, 0].tolist()) for one in page.pictures]
 
 
 def test_an_episode_is_a_strip_of_evenly_spaced_frames_for_each_camera(report):
