@@ -93,6 +93,8 @@ def write_data(folder):
     write_other_sources(folder, [one["image"] for one in named])
     rows = (f"n{n},{n % 3}|{3 + n % 2}\n" for n in range(40))
     (folder / "train.csv").write_text("image_name,target\n" + "".join(rows))
+    rows = (f"n{n},{n % 2}\n" for n in range(30))
+    (folder / "cells.csv").write_text("image_name,target\n" + "".join(rows))
     labelled = lesions[:30] + [one | {"patient_id": 99} for one in named[30:]]
     source = write_records(folder / "round-1.tfrec", labelled)
     convert_quietly(source, folder / "round-1", label="target", id="image_name")

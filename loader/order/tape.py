@@ -4,6 +4,9 @@ A shuffled epoch is a *tape* of all samples: blocks of neighbours, in a permuted
 cut into *chunks* of a few steps. A chunk has one *column* of adjacent samples per place in the
 global batch, shuffled within itself, and step t takes entry t of every column. A rank owns adjacent
 columns, so it reads long runs, and the global batches do not depend on the number of ranks.
+
+Blocks ignore the borders of shards; one that crosses a border is two reads. That makes them equal
+in length, so a Feistel permutation finds any place on the tape in constant time and memory.
 """
 
 from collections.abc import Callable
