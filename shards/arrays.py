@@ -25,6 +25,11 @@ def edges_of(counts: np.ndarray[Any, Any]) -> Ints:
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(counts, dtype=np.int64)])
 
 
+def sums_between(values: NDArray[Any], edges: NDArray[Any]) -> Ints:
+    """Add up values[edges[i]:edges[i + 1]] for each i. The values are whole numbers, or a mask."""
+    return np.diff(edges_of(values)[edges])
+
+
 def cut(items: Any, counts: Any) -> list[Any]:
     """Cut a list or an array into consecutive pieces, which have these counts of items."""
     return [items[start:stop] for start, stop in pairwise(edges_of(counts).tolist())]

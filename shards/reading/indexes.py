@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tarfold.shards.arrays import Ints, edges_of
+from tarfold.shards.arrays import Ints, edges_of, sums_between
 from tarfold.shards.arrow import in_one_piece
 from tarfold.shards.errors import DataError
 from tarfold.shards.format.index import RECORD_MEMBER, ShardIndex, read_index
@@ -97,7 +97,7 @@ def _members(index: ShardIndex, is_wanted: Any, skip: int) -> RaggedColumn:
     table["skip"], table["size"] = skip, index.size[chosen] + (index.head - skip)
     for name in ("start", "length", "crc_before", "crc_after"):
         table[name] = getattr(index, name)[chosen]
-    counts = np.diff(edges_of(is_wanted)[index.first])
+    counts = sums_between(is_wanted, index.first)
     return make_column(table, counts, counts > 0)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tarfold.shards.arrays import edges_of
+from tarfold.shards.arrays import edges_of, sums_between
 from tarfold.shards.arrow import in_one_piece, is_valid, lengths
 from tarfold.shards.format.features import Feature, Span
 from tarfold.shards.format.index import RECORD_MEMBER, ShardIndex, feature_column
@@ -21,7 +21,7 @@ from tarfold.shards.storage.store import damaged
 def require_features(index: ShardIndex, manifest: Manifest, url: str) -> None:
     """Refuse rows whose values or members do not fit the features."""
     has_records = (is_record := index.feature == RECORD_MEMBER).any()
-    if has_records and (_by_row(is_record, index.first) != 1).any():
+    if has_records and (sums_between(is_record, index.first) != 1).any():
         raise damaged(url, "a row does not have one record")
     for number, feature in enumerate(manifest.features):
         name = feature_column(feature)
@@ -48,9 +48,9 @@ def _values_fit(feature: Feature, column: pa.Array) -> bool:
 
 def _members_fit(feature: Feature, index: ShardIndex, is_own: Any, steps: pa.Array | None) -> bool:
     """Check how many members each row has, and how many items a packed one holds."""
-    counts, items = _by_row(is_own, index.first), None
+    counts, items = sums_between(is_own, index.first), None
     if steps is not None:
-        items = _by_row(steps.flatten().to_numpy(), edges_of(lengths(steps)))
+        items = sums_between(steps.flatten().to_numpy(), edges_of(lengths(steps)))
         if not np.array_equal(counts, is_valid(steps) if feature.storage == "packed" else items):
             return False
     elif not _are_within(counts, (0 if feature.optional else 1, 1)):
@@ -64,11 +64,6 @@ def _members_fit(feature: Feature, index: ShardIndex, is_own: Any, steps: pa.Arr
     return _are_within(sizes, (least * unit, most * unit)) and (
         least == most or not (sizes % max(unit, 1)).any()
     )
-
-
-def _by_row(values: Any, first: Any) -> Any:
-    """Add up each row's values. Row i has those from first[i] to first[i + 1]."""
-    return np.diff(edges_of(values)[first])
 
 
 def _are_within(values: Any, span: Span) -> bool:

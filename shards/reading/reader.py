@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tarfold.shards.arrays import Ints, cut_runs, edges_of
+from tarfold.shards.arrays import Ints, cut_runs, edges_of, sums_between
 from tarfold.shards.format.concat import Joined
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.index import ShardIndex, feature_column, soft_column
@@ -232,7 +232,7 @@ class Reader:
         """Yield all samples of a shard, whose index is given, a few megabytes at a time."""
         url = self.store.url(self.manifest.shards[shard].index.path)
         lookup = make_lookup(index, self.manifest, features is not None, url)
-        for run in cut_runs(np.diff(edges_of(index.length)[index.first])):
+        for run in cut_runs(sums_between(index.length, index.first)):
             local = np.arange(run.start, run.stop)
             found = FoundRows([shard], 0 * local, Located([lookup], 0 * local, local))
             rows = self.edges[shard] + local

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tarfold.shards.arrays import edges_of
+from tarfold.shards.arrays import edges_of, sums_between
 from tarfold.shards.arrow import as_lists
 from tarfold.shards.format.media import AUDIO_FORMATS, media_format
 from tarfold.shards.format.steps import PART, PART_NUMBERS, PartKind
@@ -43,7 +43,7 @@ def _are_long(column: Column) -> NDArray[np.bool_]:
     if column.type != "bytes":
         return column.counts >= _MANY_NUMBERS
     first, counts = edges_of(column.counts), column.counts
-    sizes = np.diff(edges_of(column.items.sizes)[first])
+    sizes = sums_between(column.items.sizes, first)
     is_long: NDArray[np.bool_] = (counts >= MANY_FILES) & (sizes >= _LEAST_FILE_BYTES * counts)
     unsure = np.flatnonzero(~is_long & ((counts >= MANY_FILES) | (sizes >= _MANY_BYTES)))
     for at, data in zip(unsure, column.items[first[unsure]].views(), strict=True):

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tarfold.shards.arrays import Ints, edges_of, spans
+from tarfold.shards.arrays import Ints, edges_of, spans, sums_between
 from tarfold.shards.format.steps import PartKind
 from tarfold.shards.reading.members import Members
 from tarfold.shards.reading.reader import KeptImages
@@ -77,7 +77,7 @@ def _choose_ways(stored: StoredFeature) -> tuple[list[Way], Ints]:
     numbers = np.array([one.kind != "tfrecord" for one in shards], np.int64)[stored.found.sources]
     kinds = np.zeros_like(numbers)
     kinds[parts.present] = parts.items["kind"][parts.first[:-1][parts.present]]
-    counted = np.diff(edges_of(parts.items["count"])[parts.first])
+    counted = sums_between(parts.items["count"], parts.first)
     texts = np.array([one.stored_spec(feature.source_name) or "" for one in shards])[
         stored.found.sources
     ]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tarfold.shards.arrays import Ints, cut_runs, edges_of, spans
+from tarfold.shards.arrays import Ints, cut_runs, edges_of, spans, sums_between
 from tarfold.shards.format.checked import ChecksumError, wrong_bytes
 from tarfold.shards.format.tar import NPY_HEADER
 from tarfold.shards.reading.members import MEMBER, Members
@@ -129,7 +129,7 @@ class ParsedParts(_Parsing):
         blocks = stored.prefetch(
             table, Stretches.whole(stored.totals).only(records.repeat(counts))
         ).joined()
-        strings = Strings.cut(blocks.data, np.diff(edges_of(blocks.sizes)[edges_of(counts)]))
+        strings = Strings.cut(blocks.data, sums_between(blocks.sizes, edges_of(counts)))
         first, contents = self._interpret(strings, np.ones_like(counts))
         return _Parsed(contents, stored.records["start"][records], first[owners], wanted.starts)
 
