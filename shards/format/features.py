@@ -89,9 +89,19 @@ class Feature:
         return steps if self.single else (*steps, self.length)
 
     @property
+    def axes(self) -> tuple[Span, ...]:
+        """All axes of a sample's value: the `list_axes`, and then an item's."""
+        return (*self.list_axes, *self.shape)
+
+    @property
     def item_shape(self) -> tuple[int, ...]:
         """The largest size of each of an item's axes."""
         return tuple(most for _, most in self.shape)
+
+    @property
+    def has_members(self) -> bool:
+        """Whether any sample has it outside the index: in members, or in a TFRecord's data."""
+        return bool(self.present) and self.storage != "inline"
 
     @property
     def is_narrowed(self) -> bool:
@@ -117,7 +127,7 @@ class Feature:
     @property
     def step_shape(self) -> tuple[Span, ...]:
         """Its axes after the first, which are those of one step."""
-        return (*self.list_axes, *self.shape)[1:]
+        return self.axes[1:]
 
     @property
     def step_values(self) -> int:
@@ -127,7 +137,7 @@ class Feature:
     @property
     def sequence_span(self) -> Span | None:
         """Its lengths, if it is one run of numbers: a list of them, or an array of one axis."""
-        axes = (*self.list_axes, *self.shape)
+        axes = self.axes
         is_numeric = self.content in ("number", "array", "encoded") and self.dtype
         return axes[0] if is_numeric and len(axes) == 1 and self.steps is None else None
 
@@ -246,7 +256,7 @@ def main_feature(features: Sequence[Feature]) -> Feature | None:
         kinds = (feature.content == "image" and not feature.mask, feature.content == "audio")
         return [*kinds, is_array, True].index(True), -feature.present
 
-    large = (one for one in features if one.present and one.storage != "inline")
+    large = (one for one in features if one.has_members)
     return min(large, key=rank, default=None)
 
 

@@ -46,7 +46,7 @@ def marked_features(manifest: Manifest) -> list[int]:
 
 def _is_long(feature: Feature) -> bool:
     """Say whether a member of it may hold a long sequence, of which users will want a part."""
-    axes = (*feature.list_axes, *feature.shape)
+    axes = feature.axes
     is_one_member = feature.storage == "members" and not feature.list_axes
     if not (axes and (is_one_member or feature.storage == "packed")):
         return False

@@ -67,7 +67,7 @@ def make_lookup(index: ShardIndex, manifest: Manifest, by_feature: bool, url: st
     elif manifest.roots:
         stored[RECORDS] = _members(index, index.feature == RECORD_MEMBER, 0)
     for number, feature in enumerate(manifest.features):
-        if by_feature and feature.present and feature.storage != "inline":
+        if by_feature and feature.has_members:
             # A packed array's type and shape come from the schema, so its header is passed over.
             skip = index.head + (NPY_HEADER if feature.storage == "packed" else 0)
             stored[feature.name] = own = _members(index, is_own := index.feature == number, skip)

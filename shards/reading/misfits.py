@@ -27,7 +27,7 @@ def require_features(index: ShardIndex, manifest: Manifest, url: str) -> None:
         name = feature_column(feature)
         column = in_one_piece(index.values[name]) if name else None
         fits = column is None or _values_fit(feature, column)
-        if fits and feature.present and feature.storage != "inline" and not has_records:
+        if fits and feature.has_members and not has_records:
             fits = _members_fit(feature, index, index.feature == number, column)
         if not fits:
             raise damaged(url, f"a row does not fit the feature {feature.name!r}")

@@ -208,7 +208,7 @@ class Reader:
             self._indexes, rows, features is not None, pool, self.manifest
         )
         shards, entries = found.shards, self.manifest.shards
-        in_members = [one for one in features or () if one.present and one.storage != "inline"]
+        in_members = [one for one in features or () if one.has_members]
         kinds = sorted({entries[shard].kind for shard in shards}) if in_members else ()
         readers = list(dict.fromkeys(READERS[kind] for kind in kinds))
         keys = [key for reader in readers for key in reader.keys(in_members)]
