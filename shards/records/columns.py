@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tarfold import core
-from tarfold.shards.arrays import Ints, edges_of, spans, sums_between
+from tarfold.shards.arrays import Ints, cut, edges_of, spans, sums_between
 from tarfold.shards.arrow import as_lists
 from tarfold.shards.arrow import lengths as sizes_of
 from tarfold.shards.records.example import is_wrapped, parse_record
@@ -39,6 +39,12 @@ class Column(NamedTuple):
     def owners(self) -> Ints:
         """The record of each item."""
         return self.records.repeat(self.counts)
+
+    def step_lengths(self) -> list[Any]:
+        """Return for each record its steps' lengths, or None if this is no feature list."""
+        if self.steps is None or self.lengths is None:
+            return [None] * len(self.records)
+        return cut(self.lengths.tolist(), self.steps)
 
     def as_single_items(self) -> tuple["Column", Ints]:
         """Count each list, or each step, as one item. Also returns how many values those have."""

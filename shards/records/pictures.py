@@ -76,9 +76,7 @@ def _values(name: str, spec: Spec, column: Column) -> Iterator[tuple[int, Value]
     items = column.items.views() if column.type in ("bytes", "member") else column.items
     if column.type is None:
         items = []  # an untyped `Value` never holds an array
-    steps: list[Any] = [None] * len(column.records)
-    if column.lengths is not None:
-        steps = cut(column.lengths.tolist(), column.steps)
+    steps = column.step_lengths()
     for at, own, lengths in zip(column.records, cut(items, column.counts), steps, strict=True):
         yield int(at), Value(column.type, own, lengths)
 

@@ -51,7 +51,7 @@ def files_of(manifest: Manifest, labels: list[Any], run: Iterable[Values]) -> Sa
                 small[at][feature.key] = value
             continue
         if feature_column(feature):
-            listed = zip(records, column.counts.tolist(), values.step_lengths(), strict=True)
+            listed = zip(records, column.counts.tolist(), column.step_lengths(), strict=True)
             for at, count, steps in listed:
                 small[at].setdefault(STEPS, {})[feature.key] = [count] if steps is None else steps
         own, strings = values.members()
@@ -87,12 +87,12 @@ def _packed_names(values: Values) -> Iterator[tuple[str, bytes]]:
 
     The axes serve other readers; tarfold takes them from the schema and the index.
     """
-    feature = values.feature
+    feature, column = values.feature, values.column
     suffix = f"{feature.stem}.npy"
     descr = np.dtype(feature.stored_dtype).str
     single = feature.single
     item = feature.item_shape
-    for count, steps in zip(values.column.counts.tolist(), values.step_lengths(), strict=True):
+    for count, steps in zip(column.counts.tolist(), column.step_lengths(), strict=True):
         axes: Sequence[int] = () if single and steps is None else (count,)
         if steps is not None and not single and len(set(steps)) == 1:
             axes = len(steps), steps[0]

@@ -49,13 +49,6 @@ class Values(NamedTuple):
         size = np.dtype(feature.dtype).itemsize * math.prod(feature.item_shape)
         return column.records, Strings.cut(column.items.joined(), column.counts * size)
 
-    def step_lengths(self) -> list[Any]:
-        """Return for each record that has the feature its steps' lengths, or None."""
-        column = self.column
-        if column.steps is None or column.lengths is None:
-            return [None] * len(column.records)
-        return cut(column.lengths.tolist(), column.steps)
-
     def samples(self) -> list[Any]:
         """Return for each such record what `Dataset(decode=False)[i]` gives, as its own copy."""
         feature, column = self.feature, self.column
@@ -69,7 +62,7 @@ class Values(NamedTuple):
         else:
             items = items.tolist()
             items = [item.decode() for item in items] if feature.content == "text" else items
-        return list(map(feature.nest, cut(items, column.counts), self.step_lengths()))
+        return list(map(feature.nest, cut(items, column.counts), column.step_lengths()))
 
     def _arrays(self) -> Iterator[Any]:
         for data, shape in zip(self.column.items.views(), self.shapes, strict=True):
