@@ -16,7 +16,7 @@ from tarfold.shards.arrays import Ints, cut_runs
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.shard import FileKind, Shard
 from tarfold.shards.reading.indexes import RECORDS, MembersKey
-from tarfold.shards.reading.members import MEMBER, Members, MemberSources
+from tarfold.shards.reading.members import MEMBER, Members, MemberSources, table_of
 from tarfold.shards.reading.ragged import RaggedColumn, make_column
 from tarfold.shards.reading.raw import RawSamples
 from tarfold.shards.records.columns import parse_again
@@ -122,9 +122,7 @@ class _ParsedMembers:
             index = self._shards[shards[records["source"][error.record]]].index
             raise damaged(self.sources.store.url(index.path), str(error)) from None
         for feature, owners, contents in found:
-            table = np.zeros(len(contents), MEMBER)
-            table["length"] = table["size"] = contents.sizes
-            table["crc_after"] = contents.crcs()  # since `gather` checks every member
+            table = table_of(contents)
             if feature.content == "image":
                 # The cache of decoded images knows each by its shard and start, so both must last.
                 # The start is made up: the record's, plus the image's number in that record.

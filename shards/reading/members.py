@@ -202,6 +202,14 @@ class Members:
         return memoryview(whole).cast("B")[skip : skip + size]
 
 
+def table_of(contents: Strings) -> NDArray[np.void]:
+    """Make a `MEMBER` of each string in memory. The caller fills in their starts and sources."""
+    table = np.zeros(len(contents), MEMBER)
+    table["length"] = table["size"] = contents.sizes
+    table["crc_after"] = contents.crcs()  # since `gather` checks every member
+    return table
+
+
 class _Inline(Executor):
     """Does the work at once, in the caller's thread."""
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tarfold.shards.arrays import Ints, cut_runs, edges_of, spans, sums_between
 from tarfold.shards.format.checked import ChecksumError, wrong_bytes
 from tarfold.shards.format.tar import NPY_HEADER
-from tarfold.shards.reading.members import MEMBER, Members
+from tarfold.shards.reading.members import Members, table_of
 from tarfold.shards.reading.reader import KeptImages
 from tarfold.shards.reading.stretches.stored import RUN_BYTES, Stretches, Way, in_record
 from tarfold.shards.records.columns import Column
@@ -38,10 +38,8 @@ class _Parsing(Way):
         for own, (contents, keys, first, starts) in self._runs(wanted):
             picks = spans(first + starts, own.counts)
             copies = Strings.cut(contents[picks].joined(), contents.sizes[picks])
-            table = np.zeros(len(picks), MEMBER)
+            table = table_of(copies)
             table["start"], table["source"] = keys[picks], np.arange(len(picks))
-            table["length"] = table["size"] = copies.sizes
-            table["crc_after"] = copies.crcs()  # since `gather` checks every member
             sources = self.stored.reader.sources_of([])._replace(
                 locations=list(zip(copies.views(), keys[picks].tolist(), strict=True)),
                 shards=self.stored.shards[own.records].repeat(own.counts).tolist(),
