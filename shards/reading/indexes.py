@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,6 +108,13 @@ class Located(NamedTuple):
     lookups: list[Lookup]
     which: Ints
     at: Ints
+
+    def within(self, is_kept: list[bool]) -> tuple[NDArray[np.bool_], "Located"]:
+        """Keep only some lookups. Returns a mask of the rows that lie in those, and these rows."""
+        kept = np.array(is_kept, bool)
+        rows: NDArray[np.bool_] = kept[self.which]
+        which = (kept.cumsum() - 1)[self.which[rows]]
+        return rows, Located(list(compress(self.lookups, is_kept)), which, self.at[rows])
 
 
 class IndexReader:

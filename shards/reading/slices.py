@@ -27,13 +27,11 @@ def narrow_checks(column: RaggedColumn, name: str, found: Located) -> None:
 
     `column` has the members of the rows that were `found`. Those without marks stay as they are.
     """
-    has_marks = np.array([name in lookup.first_marks for lookup in found.lookups], bool)
-    if not has_marks.any():
+    has_marks = [name in lookup.first_marks for lookup in found.lookups]
+    if not any(has_marks):
         return
-    lookups = [lookup for lookup in found.lookups if name in lookup.first_marks]
-    rows = has_marks[found.which]
-    which = (has_marks.cumsum() - 1)[found.which[rows]]
-    firsts = take([lookup.first_marks[name] for lookup in lookups], which, found.at[rows])
+    rows, (lookups, which, at) = found.within(has_marks)
+    firsts = take([lookup.first_marks[name] for lookup in lookups], which, at)
     is_marked = firsts.items >= 0
     chosen = np.flatnonzero(rows.repeat(column.counts))[is_marked]
     which, first = which.repeat(firsts.counts)[is_marked], firsts.items[is_marked]

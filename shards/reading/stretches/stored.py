@@ -88,12 +88,12 @@ class StoredFeature:
     @cached_property
     def parts(self) -> Ragged:
         """Each record's `PART`s."""
-        name, (lookups, which, at) = parts_column(self.feature), self.found.located
-        has_parts = np.array([name in lookup.numbers for lookup in lookups])
-        counts, numbers = np.zeros(len(which), np.int64), np.empty(0, np.uint32)
-        if (rows := has_parts[which]).any():
-            columns = [lookup.numbers[name] for lookup in lookups if name in lookup.numbers]
-            taken = take(columns, (has_parts.cumsum() - 1)[which[rows]], at[rows])
+        name, located = parts_column(self.feature), self.found.located
+        has_parts = [name in lookup.numbers for lookup in located.lookups]
+        rows, (lookups, which, at) = located.within(has_parts)
+        counts, numbers = np.zeros(len(rows), np.int64), np.empty(0, np.uint32)
+        if rows.any():
+            taken = take([lookup.numbers[name] for lookup in lookups], which, at)
             counts[rows], numbers = taken.counts, taken.items
         counts, rests = np.divmod(counts, PART_NUMBERS)
         self._require(rests == 0)
