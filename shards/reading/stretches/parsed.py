@@ -54,10 +54,10 @@ class _Parsing(Way):
             yield Strings(contents.data, begins, own.counts * dtype.itemsize).joined().view(dtype)
 
     def _runs(self, wanted: Stretches) -> Iterator[tuple[Stretches, _Parsed]]:
+        """Parse the stretches in runs that fit in memory. A record's bytes count once."""
         is_new = np.diff(wanted.records, prepend=-1) > 0
-        for run in cut_runs(
-            self.stored.records["size"][wanted.records] * is_new, len(is_new), RUN_BYTES
-        ):
+        sizes = self.stored.records["size"][wanted.records] * is_new
+        for run in cut_runs(sizes, len(sizes), RUN_BYTES):
             yield (own := wanted.only(run)), self._parse(own)
 
     @abstractmethod
@@ -75,23 +75,21 @@ class WholeRecords(_Parsing):
         stored, name = self.stored, self.stored.feature.name
         records, owners = np.unique(wanted.records, return_inverse=True)
         found = stored.found.only(records)
+        rows = stored.rows[records]
         try:
-            raw = stored.reader.fetch(
-                stored.rows[records], [stored.feature], stored.pool, found=found
-            ).samples()
+            raw = stored.reader.fetch(rows, [stored.feature], stored.pool, found=found).samples()
         except ChecksumError as error:
-            files = (stored.reader.manifest.shards[one].data for one in stored.shards)
-            is_it = np.equal(stored.records["start"], error.start) & [
-                one == error.file for one in files
-            ]
-            where = in_record(stored.reader, int(stored.rows[is_it.argmax()]), "some step")
-            raise wrong_bytes(
-                stored.reader.store, error.file, f"the checksum fails for {where}"
-            ) from None
-        members = raw.members(name)
-        return _Parsed(
-            members.joined(), members.table["start"], raw.stored[name].first[owners], wanted.starts
-        )
+            reason = f"the checksum fails for {self._name_record(error)}"
+            raise wrong_bytes(stored.reader.store, error.file, reason) from None
+        members, first = raw.members(name), raw.stored[name].first[owners]
+        return _Parsed(members.joined(), members.table["start"], first, wanted.starts)
+
+    def _name_record(self, error: ChecksumError) -> str:
+        """Name the record whose check has failed."""
+        stored, entries = self.stored, self.stored.reader.manifest.shards
+        is_in_file = [entries[shard].data == error.file for shard in stored.shards]
+        is_it = np.equal(stored.records["start"], error.start) & is_in_file
+        return in_record(stored.reader, int(stored.rows[is_it.argmax()]), "some step")
 
 
 @dataclass(frozen=True)
@@ -111,22 +109,27 @@ class ParsedParts(_Parsing):
         return 0 if self.stored.feature.list_axes else int(parts["size"].sum())
 
     def _parse(self, wanted: Stretches) -> _Parsed:
+        is_list = bool(self.stored.feature.list_axes)
+        return self._parse_steps(wanted) if is_list else self._parse_whole_string(wanted)
+
+    def _parse_steps(self, wanted: Stretches) -> _Parsed:
+        """Read a string for each step. A stretch is parsed as a record of only its own steps."""
         stored, column, unit = self.stored, self.stored.part_members, self.stored.unit
-        if stored.feature.list_axes:  # then each stretch passes for a record of only those steps
-            counts = wanted.counts // unit
-            records, steps, ones = Stretches(
-                wanted.records, wanted.starts // unit, counts
-            ).one_by_one()
-            table = column.items[column.first[records] + steps]
-            strings = stored.prefetch(table, Stretches(records, steps * unit, ones * unit)).joined()
-            first, contents = self._interpret(strings, counts)
-            return _Parsed(contents, table["start"], first, np.zeros_like(first))
+        in_steps = Stretches(wanted.records, wanted.starts // unit, wanted.counts // unit)
+        records, steps, ones = in_steps.one_by_one()
+        table = column.items[column.first[records] + steps]
+        strings = stored.prefetch(table, Stretches(records, steps * unit, ones * unit)).joined()
+        first, contents = self._interpret(strings, in_steps.counts)
+        return _Parsed(contents, table["start"], first, np.zeros_like(first))
+
+    def _parse_whole_string(self, wanted: Stretches) -> _Parsed:
+        """Read all blocks of each record's one string."""
+        stored, column = self.stored, self.stored.part_members
         records, owners = np.unique(wanted.records, return_inverse=True)
         counts = column.counts[records]
         table = column.items[spans(column.first[records], counts)]
-        blocks = stored.prefetch(
-            table, Stretches.whole(stored.totals).only(records.repeat(counts))
-        ).joined()
+        held = Stretches.whole(stored.totals).only(records.repeat(counts))
+        blocks = stored.prefetch(table, held).joined()
         strings = Strings.cut(blocks.data, sums_between(blocks.sizes, edges_of(counts)))
         first, contents = self._interpret(strings, np.ones_like(counts))
         return _Parsed(contents, stored.records["start"][records], first[owners], wanted.starts)
