@@ -71,19 +71,18 @@ class StretchReader:
 
 def _choose_ways(stored: StoredFeature) -> tuple[list[Way], Ints]:
     """Choose each record's way. Parts that do not add up to what the index says are not used."""
-    feature, parts = stored.feature, stored.parts
+    feature, parts, sources = stored.feature, stored.parts, stored.found.sources
     shards = [stored.reader.manifest.shards[number] for number in stored.found.shards]
+    # Each record begins with one of these two. Its parts may then allow a better one.
     ways: list[Way] = [WholeRecords(stored), Tars(stored)]
-    numbers = np.array([one.kind != "tfrecord" for one in shards], np.int64)[stored.found.sources]
-    kinds = np.zeros_like(numbers)
+    numbers = np.array([one.kind != "tfrecord" for one in shards], np.int64)[sources]
+    kinds = np.zeros_like(numbers)  # each record's `PartKind`, or 0 if it has no parts
     kinds[parts.present] = parts.items["kind"][parts.first[:-1][parts.present]]
     counted = sums_between(parts.items["count"], parts.first)
-    texts = np.array([one.stored_spec(feature.source_name) or "" for one in shards])[
-        stored.found.sources
-    ]
-    for kind, text in sorted(set(zip(kinds.tolist(), texts.tolist(), strict=True))):
+    specs = np.array([one.stored_spec(feature.source_name) or "" for one in shards])[sources]
+    for kind, text in sorted(set(zip(kinds.tolist(), specs.tolist(), strict=True))):
         if way := _way_for(stored, kind, Spec.restored(feature.name, text) if text else None):
-            numbers[(kinds == kind) & (texts == text) & way.fits(counted)] = len(ways)
+            numbers[(kinds == kind) & (specs == text) & way.fits(counted)] = len(ways)
             ways.append(way)
     return ways, numbers
 
@@ -91,18 +90,13 @@ def _choose_ways(stored: StoredFeature) -> tuple[list[Way], Ints]:
 def _way_for(stored: StoredFeature, kind: int, spec: Spec | None) -> Parts | ParsedParts | None:
     """Return the way to read parts of this kind, of which the source's file says `spec`."""
     feature, layout = stored.feature, spec.layout if spec else ()
+    if kind in (PartKind.FLOATS, PartKind.VARINTS):
+        are_values = stored.has_values and layout in ((), (BITS,))
+        return Parts(stored, PartKind(kind)) if are_values else None
     if kind == PartKind.STRING and len(feature.list_axes) == 1:
-        is_file = not (layout or feature.content == "array" or "npy" in feature.formats)
-        return Parts(stored, PartKind.STRING) if is_file else ParsedParts(stored, spec)
-    if kind == PartKind.BYTES and not feature.list_axes:
+        is_plain = feature.content != "array" and "npy" not in feature.formats
+    elif kind == PartKind.BYTES and not feature.list_axes:
         is_plain = spec.is_plain_array if spec and stored.has_values else feature.content == "audio"
-        return (
-            Parts(stored, PartKind.BYTES) if is_plain and not layout else ParsedParts(stored, spec)
-        )
-    if (
-        kind in (PartKind.FLOATS, PartKind.VARINTS)
-        and stored.has_values
-        and layout in ((), (BITS,))
-    ):
-        return Parts(stored, PartKind(kind))
-    return None
+    else:
+        return None
+    return Parts(stored, PartKind(kind)) if is_plain and not layout else ParsedParts(stored, spec)
