@@ -18,6 +18,7 @@ from tarfold.shards.errors import DataError
 from tarfold.shards.format.index import RECORD_MEMBER, ShardIndex, read_index
 from tarfold.shards.format.manifest import Manifest
 from tarfold.shards.format.pages import Directory, parse_pages
+from tarfold.shards.format.shard import Shard
 from tarfold.shards.format.tar import NPY_HEADER
 from tarfold.shards.machine import available_memory
 from tarfold.shards.reading.members import MEMBER, Members, MemberSources, prefetch
@@ -232,33 +233,21 @@ class IndexReader:
         """Return the lookup of the pages that hold some rows, and each row's number in it."""
         directories = [self._directories[shard] for shard in shards]
         entries = [self._manifest.shards[shard] for shard in shards]
-        firsts = edges_of(np.array([len(one.starts) for one in directories]))
-        page, within = np.divmod(local, page_rows := directories[0].page_rows)
-        page += firsts[which]
-        position = np.zeros(firsts[-1], np.int64)
-        position[page] = 1
-        pages = np.flatnonzero(position)
-        owners = firsts.searchsorted(pages, "right") - 1
-        pages_there = pages - firsts[owners]
-        rows = np.array([one.samples for one in entries])[owners] - pages_there * page_rows
-        position[pages] = (edges := edges_of(rows.clip(max=page_rows)))[:-1]
+        owners, numbers, sizes, at = _pages_of(entries, directories, which, local)
 
-        listed = take_rows([one.entries for one in directories], owners, pages_there)
-        table = np.zeros(len(pages), MEMBER)
-        table["start"] = take_rows([one.starts for one in directories], owners, pages_there)
+        listed = take_rows([one.entries for one in directories], owners, numbers)
+        table = np.zeros(len(numbers), MEMBER)
+        table["start"] = take_rows([one.starts for one in directories], owners, numbers)
         table["length"] = table["size"] = listed["end"] - table["start"]
         table["source"], table["crc_after"] = owners, listed["crc"]
         sources = MemberSources.of(self._store, self._page_files, shards)
         data = Members(prefetch(sources, table, 0, pool), table).joined()
 
         url, size = self._store.url(self._page_files[shards[0]].path), int(listed["unpacked"].sum())
-        shares = zip(
-            entries,
-            np.bincount(owners, np.diff(edges), len(shards)).astype(int).tolist(),
-            strict=True,
-        )
+        rows_by_shard = np.bincount(owners, sizes, len(shards)).astype(int).tolist()
+        shares = list(zip(entries, rows_by_shard, strict=True))
         try:
-            index = parse_pages(data.data, size, directories[0].schema, wanted, list(shares), url)
+            index = parse_pages(data.data, size, directories[0].schema, wanted, shares, url)
             lookup = make_lookup(index, wanted, by_feature, url)
         except DataError:
             for number, shard in enumerate(shards if len(shards) > 1 else ()):  # to name the file
@@ -268,4 +257,33 @@ class IndexReader:
         if not self._has_steps[shards[0]]:
             self._paged_rows += len(index.values)
             self._paged_bytes += lookup.nbytes
-        return lookup, position[page] + within
+        return lookup, at
+
+
+class _Pages(NamedTuple):
+    """The pages that hold some rows, each once and in order."""
+
+    #: For each page: its shard's position among those given, its number there, and its rows.
+    owners: Ints
+    numbers: Ints
+    sizes: Ints
+    #: For each wanted row: its number once these pages lie end to end.
+    at: Ints
+
+
+def _pages_of(
+    shards: list[Shard], directories: list[Directory], which: Ints, local: Ints
+) -> _Pages:
+    """Find the pages that hold row `local[i]` of `shards[which[i]]`."""
+    firsts = edges_of(np.array([len(one.starts) for one in directories]))
+    page, within = np.divmod(local, page_rows := directories[0].page_rows)
+    page += firsts[which]  # which counts through the pages of all shards
+    position = np.zeros(firsts[-1], np.int64)
+    position[page] = 1
+    pages = np.flatnonzero(position)
+    owners = firsts.searchsorted(pages, "right") - 1
+    numbers = pages - firsts[owners]
+    rows_left = np.array([one.samples for one in shards])[owners] - numbers * page_rows
+    sizes = rows_left.clip(max=page_rows)
+    position[pages] = edges_of(sizes)[:-1]
+    return _Pages(owners, numbers, sizes, position[page] + within)
