@@ -1,16 +1,13 @@
 """Opening a CSV, TSV, JSON Lines or Parquet table, however it was saved, within size limits."""
 
 import codecs
-import csv
 import io
 import json
 import re
 import zipfile
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import product
-from typing import IO, NamedTuple
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,19 +16,23 @@ from tarfold.shards.errors import DataError, some
 from tarfold.shards.format import MAX_FEATURES
 from tarfold.shards.machine import available_memory
 from tarfold.shards.sizes import size_text
-from tarfold.shards.spreadsheet import FOLDS_HEADER, unguarded
+from tarfold.shards.spreadsheet import FOLDS_HEADER
 from tarfold.shards.storage.places import open_file
 from tarfold.shards.tables.compression import STREAM_ERRORS, UNPACKERS, compression_of
+from tarfold.shards.tables.delimited import (
+    LINES_BEFORE_HEADER,
+    SEPARATORS,
+    find_header,
+    split_rows,
+    widest_start,
+)
 from tarfold.shards.tables.json_lines import BadLineError, json_extension, parse_line
 from tarfold.shards.tables.objects import object_columns
 
-_SEPARATORS = ",;\t|"
-_LINES_BEFORE_HEADER = 200
 #: The least memory that a line and a cell take as Python objects.
 _LINE_BYTES, _CELL_BYTES = 200, 16
 #: The memory that a byte of JSON usually takes as Python objects.
 _JSON_BYTES = 8
-_NUMBER = re.compile(r"[+-]?[\d.,]+")
 _JSON = re.compile(r'[\s\[]*\{\s*"[^"]*"\s*:')
 MAX_TABLE_BYTES = 2**30
 _PIECE = 2**24
@@ -72,37 +73,17 @@ def read_table(
         data = _unpacked(path, file.read())
     if data.startswith(b"PAR1"):
         return _read_parquet(path, data, id_names, first_is_id)
-    breaks, marks = max(map(data.count, b"\r\n")), max(map(data.count, _SEPARATORS.encode()))
+    breaks, marks = max(map(data.count, b"\r\n")), max(map(data.count, SEPARATORS.encode()))
     _require_memory(path, 2 * len(data) + _LINE_BYTES * breaks + _CELL_BYTES * marks)
 
     warnings: list[str] = []
     lines = io.StringIO(decoded(path, data, encoding, warnings), newline="").readlines()
-    if json_extension(path) == "jsonl" or _JSON.match("".join(lines[:_LINES_BEFORE_HEADER])):
+    if json_extension(path) == "jsonl" or _JSON.match("".join(lines[:LINES_BEFORE_HEADER])):
         _require_memory(path, _JSON_BYTES * len(data))
         table = _read_json_lines(path, lines, id_names, first_is_id)
-        return replace(table, warnings=warnings + table.warnings)
-    if first_is_id:
-        id_names = [*id_names, *_widest_start(lines)[:1]]
-    skipped, separator = _find_header(path, lines, id_names)
-    (_, header), *rows = _rows(path, lines, skipped, separator)
-    _require_few_columns(path, len(header))
-    rows = [(line, cells) for line, cells in rows if cells != header]
-    width = max(number for number, name in enumerate(header, 1) if name)
-    for line, cells in rows:
-        if any(cells[len(header) :]):
-            raise DataError(
-                f"line {line} of {path} has {len(cells)} cells, but the header has {width}",
-                fix=f"put quotes around cells that contain {separator!r}",
-            )
-    if short := [str(line) for line, cells in rows if len(cells) < width]:
-        warnings.append(f"{path} has fewer cells than its header on line {some(short)}")
-    by_column = (
-        [(cells[n] or None) if n < len(cells) else None for _, cells in rows]
-        for n in range(len(header))
-    )
-    columns = [pa.array(cells, pa.large_string()) for cells in by_column]
-    table, numbers = _table(path, header, columns, id_names), [line for line, _ in rows]
-    return replace(table, warnings=warnings + table.warnings, separator=separator, lines=numbers)
+    else:
+        table = _read_csv(path, lines, id_names, first_is_id)
+    return replace(table, warnings=warnings + table.warnings)
 
 
 def loose(name: str) -> str:
@@ -173,6 +154,35 @@ def _read_parquet(path: str, data: bytes, id_names: Sequence[str], first_is_id: 
     return _table(path, table.column_names, columns, id_names)
 
 
+def _read_csv(path: str, lines: list[str], id_names: Sequence[str], first_is_id: bool) -> Table:
+    if first_is_id:
+        id_names = [*id_names, *widest_start(lines)[:1]]
+    found = find_header(lines, lambda names: bool(_id_column(names, id_names)))
+    if found is None:
+        raise _no_id_column(path, widest_start(lines), id_names)
+    skipped, separator = found
+    (_, header), *rows = split_rows(path, lines, skipped, separator)
+    _require_few_columns(path, len(header))
+    rows = [(line, cells) for line, cells in rows if cells != header]
+    width = max(number for number, name in enumerate(header, 1) if name)
+    for line, cells in rows:
+        if any(cells[len(header) :]):
+            raise DataError(
+                f"line {line} of {path} has {len(cells)} cells, but the header has {width}",
+                fix=f"put quotes around cells that contain {separator!r}",
+            )
+    warnings = []
+    if short := [str(line) for line, cells in rows if len(cells) < width]:
+        warnings.append(f"{path} has fewer cells than its header on line {some(short)}")
+    by_column = (
+        [(cells[n] or None) if n < len(cells) else None for _, cells in rows]
+        for n in range(len(header))
+    )
+    columns = [pa.array(cells, pa.large_string()) for cells in by_column]
+    table, numbers = _table(path, header, columns, id_names), [line for line, _ in rows]
+    return replace(table, warnings=warnings + table.warnings, separator=separator, lines=numbers)
+
+
 def _read_json_lines(
     path: str, lines: list[str], id_names: Sequence[str], first_is_id: bool
 ) -> Table:
@@ -195,83 +205,6 @@ def _read_json_lines(
         raise DataError(f"cannot read {path}: {error}", fix="save it again") from None
     table = _table(path, names, columns, [*id_names, *names[:first_is_id]])
     return replace(table, warnings=warnings + table.warnings, lines=list(rows))
-
-
-class _Line(NamedTuple):
-    """One of a file's first lines, as one separator would split it."""
-
-    number: int
-    separator: str
-    cells: list[str]
-
-    @property
-    def names(self) -> list[str]:
-        return [cell for cell in self.cells if cell]
-
-    @property
-    def width(self) -> int:
-        """The cells up to the last that is filled. A spreadsheet pads all lines alike."""
-        return max((at for at, cell in enumerate(self.cells, 1) if cell), default=0)
-
-    @property
-    def has_numbers(self) -> bool:
-        return any(map(_NUMBER.fullmatch, self.cells))
-
-    def can_head(self, row: "_Line") -> bool:
-        """Say whether this looks like a header, and `row` like data below it."""
-        is_alike = (self.separator, len(self.cells)) == (row.separator, len(row.cells))
-        is_full = 1 < len(self.names) >= row.width - 1 and not self.has_numbers
-        return self.number < row.number and is_alike and is_full and row.has_numbers
-
-
-def _first_lines(lines: list[str], count: int) -> list[_Line]:
-    """Split each of the first lines by every separator that can split it."""
-    found = []
-    for (number, line), separator in product(enumerate(lines[:count]), _SEPARATORS):
-        with suppress(csv.Error):
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            found.append(_Line(number, separator, _tidy(cells)))
-    return found
-
-
-def _widest_start(lines: list[str]) -> list[str]:
-    """Return the names in what is most likely the header, if no name is known."""
-    widest = max(_first_lines(lines, 10), key=lambda line: line.width, default=None)
-    return widest.names if widest else []
-
-
-def _find_header(path: str, lines: list[str], id_names: Sequence[str]) -> tuple[int, str]:
-    """Find the line with the id column's name. Returns its number and its separator."""
-    first = _first_lines(lines, _LINES_BEFORE_HEADER)
-    named = [line for line in first if _id_column(line.names, id_names)]
-    # A cell of the data may read "id" too, as the code for Indonesian does.
-    headers = [line for line in named if not any(other.can_head(line) for other in first)]
-    if not headers:
-        raise _no_id_column(path, _widest_start(lines), id_names)
-    # A note above the header, such as "id, the image's name", has fewer cells than it.
-    number, separator, _ = max(headers, key=lambda line: line.width)
-    return number, separator
-
-
-def _tidy(cells: list[str]) -> list[str]:
-    return [unguarded(cell.strip()) for cell in cells]
-
-
-def _rows(path: str, lines: list[str], skipped: int, separator: str) -> list[tuple[int, list[str]]]:
-    """Return the rows that are not blank, with their line numbers."""
-    # A quote that is never closed would swallow all that follows it, this line included.
-    end = "\0end"
-    limit = csv.field_size_limit(2**31 - 1)
-    try:
-        reader = csv.reader([*lines[skipped:], end], delimiter=separator, skipinitialspace=True)
-        rows = [(skipped + reader.line_num, _tidy(cells)) for cells in reader]
-    finally:
-        csv.field_size_limit(limit)
-    if rows.pop()[1] != [end]:
-        line = rows[-1][0] + 1 if rows else skipped + 1
-        fix = 'close it, or write it as ""'
-        raise DataError(f"a quote on line {line} of {path} is never closed", fix=fix)
-    return [(line, cells) for line, cells in rows if any(cells)]
 
 
 def _unpacked(path: str, data: bytes) -> bytes:
