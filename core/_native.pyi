@@ -1,4 +1,4 @@
-"""The calls of the native core. Each docstring ends with the plain version that is its oracle.
+"""The calls of the native core. A docstring ends with the call's plain version, if it has one.
 
 Arrays must be contiguous, and a wrong size is a ValueError. Calls on members and images return the
 numbers of the items that they left undone. They share their work among `workers`, or with None do

@@ -1,7 +1,7 @@
 """Telling whether a JPEG has all its pixels, and whether it may be scaled while it is decoded.
 
 libjpeg fills what is missing with grey, and only warns. Pillow drops its warnings, and simplejpeg
-stops at the first, which may be a harmless one. `core/src/jpeg.c` sees them all.
+stops at the first, which may be a harmless one. `core/src/jpeg/decoder.c` sees them all.
 """
 
 import re

@@ -37,7 +37,7 @@ _MAGIC = re.compile(
 _LOSSY_SOUND = re.compile(
     rb"(?P<ogg>OggS\0)|(?P<mp3>ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb])"
 )
-#: The first bytes of `_MAGIC`, and of `_LOSSY_SOUND`.
+#: The first bytes of `_LOSSY_SOUND`, and of `_MAGIC`.
 LOSSY_STARTS = list(b"OI\xff")
 MAGIC_STARTS = list(b"\xff\x89RGBIMf")
 

@@ -1,4 +1,4 @@
-"""Files of other people's tars that tarfold reads itself: .npy, and anything gzipped."""
+"""Reading .npy files that other programs wrote, and unpacking the gzipped files of their tars."""
 
 import gzip
 import io

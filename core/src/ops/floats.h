@@ -1,4 +1,4 @@
-// The end of a recipe: floats, and erasing. `loader/augment/ending.py` does the same with torch.
+// The end of a recipe: floats, and erasing. `loader/augment/floats.py` does the same with torch.
 
 #ifndef TARFOLD_FLOATS_H
 #define TARFOLD_FLOATS_H
