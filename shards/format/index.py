@@ -217,7 +217,7 @@ class ShardIndex:
     marks: Marks | None = None
 
 
-#: Says whose some rows are: so many of one shard, then of the next. All are of one kind.
+#: The shards that consecutive rows come from, each with its count of rows. All are of one kind.
 RowShares = Sequence[tuple[Shard, int]]
 
 

@@ -22,7 +22,7 @@ from tarfold.shards.format.shard import PartedFile, Shard
 from tarfold.shards.storage.store import Store, damaged
 
 PAGE_ROWS = 256
-#: In a file of steps, this is a count that the index does not tell.
+#: In a file of steps, this stands for a count that is not known.
 UNKNOWN = -1
 _PARTS_TYPE = pa.list_(pa.uint32())
 #: The CRC of a shard's tar up to each row.
@@ -44,8 +44,9 @@ class Directory(NamedTuple):
     #: The Arrow message with the pages' columns.
     schema: bytes
     is_compressed: bool
-    #: The rows of a page, and for a file of steps their counts as [row, feature].
+    #: How many rows each page has, except perhaps the last.
     page_rows: int
+    #: Each row's counts of steps, as [row, feature]. Only a file of steps has any.
     steps: NDArray[np.int32]
 
     @classmethod

@@ -1,4 +1,7 @@
-"""Reading any stretch of a GZIP or ZLIB file, from the nearest place where inflating can begin."""
+"""Reading any stretch of a GZIP or ZLIB file, from the nearest place where inflating can begin.
+
+A *mark* here is a border between deflate blocks, and has nothing to do with those of `marks.py`.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any

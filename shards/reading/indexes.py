@@ -41,11 +41,13 @@ _FILES_OF_STEPS = 128
 class Lookup:
     """An index, or some of its pages, as columns from which any rows can be taken quickly."""
 
+    #: These three are as in `RawSamples`, for all rows.
     numbers: dict[str, RaggedColumn]
     others: pa.Table
     stored: dict[MembersKey, RaggedColumn]
-    #: All marks. For each feature that has any: where those of each of its members begin, or -1.
+    #: The marks of all members, end to end.
     marks: NDArray[np.uint32]
+    #: For each feature that has marks: where each of its members' begin in `marks`, or -1.
     first_marks: dict[str, RaggedColumn]
 
     @cached_property
@@ -135,7 +137,7 @@ class IndexReader:
         #: By the shard, and by whether they list its members by feature.
         self._whole: dict[tuple[int, bool], Lookup] = {}
         self._directories: dict[int, Directory] = {}
-        #: One copy of each that the directories have.
+        #: The distinct schemas, so that directories with the same one share its bytes.
         self._schemas: dict[bytes, bytes] = {}
         self._has_pages = np.array([shard.pages is not None for shard in manifest.shards])
         self._has_steps = np.array([by_step and one.steps is not None for one in manifest.shards])

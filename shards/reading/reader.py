@@ -153,12 +153,12 @@ class Reader:
     def look_up_steps(self, rows: Ints, features: Sequence[Feature], pool: Executor) -> FoundRows:
         """Look up the label and these features of some rows, in files of steps if there are any."""
         names = {self.manifest.label, *(one.name for one in features)}
-        others = (
+        # The other features pass for absent, so that their columns in the pages are not laid out.
+        described = (
             one if one.name in names else replace(one, present=0) for one in self.manifest.features
         )
-        return self._look_up(
-            self._by_step, rows, True, pool, replace(self.manifest, features=tuple(others))
-        )
+        wanted = replace(self.manifest, features=tuple(described))
+        return self._look_up(self._by_step, rows, True, pool, wanted)
 
     def count_steps(self, rows: Ints, feature: Feature, pool: Executor) -> Ints:
         """Return each row's length of a feature, or UNKNOWN if no file of steps tells it."""

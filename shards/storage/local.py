@@ -49,9 +49,8 @@ class LocalStore(Store):
         return [pa.py_buffer(part) for part in parts]
 
     def local_path(self, path: str) -> str:
-        return (
-            self._prefix + path
-        )  # sooner than `url`, since a loader asks for each shard of a chunk
+        # This is quicker than `url`, and a loader asks for each shard of a chunk.
+        return self._prefix + path
 
     def entry(self, path: str) -> Entry:
         with self._errors(path):

@@ -70,7 +70,10 @@ class Parts(Way):
         yield _items(self.stored, self.stored.part_members, wanted, kept)
 
     def values(self, wanted: Stretches) -> Iterator[NDArray[Any]]:
-        """Read each block that the stretches touch once. All records' are counted as one line."""
+        """Read each block that the stretches touch, once.
+
+        Places are counted through all records, as if their values lay end to end.
+        """
         parts = self.stored.parts
         edges, sizes = edges_of(parts.items["count"]), wanted.counts * self._unit
         starts = edges[parts.first[wanted.records]] + wanted.starts * self._unit
@@ -94,7 +97,7 @@ class Parts(Way):
 
     @property
     def _unit(self) -> int:
-        """How many a part counts for one item or value."""
+        """What one item or value adds to a part's `count`: its bytes if it is raw, and else 1."""
         is_raw = self.kind == PartKind.BYTES and self.stored.has_values
         return np.dtype(self.stored.feature.dtype).itemsize if is_raw else 1
 

@@ -73,7 +73,7 @@ class StoredFeature:
 
     @cached_property
     def shards(self) -> Ints:
-        """Each record's."""
+        """Each record's shard."""
         return np.array(self.found.shards)[self.found.sources]
 
     @cached_property
@@ -104,7 +104,7 @@ class StoredFeature:
 
     @cached_property
     def part_members(self) -> Ragged:
-        """The same as `MEMBER`s."""
+        """Each record's parts as `MEMBER`s, which can be read and checked alone."""
         parts = self.parts
         table = self.records.repeat(parts.counts)
         table["start"] += parts.items["start"]
@@ -115,7 +115,7 @@ class StoredFeature:
     def prefetch(
         self, table: NDArray[np.void], held: Stretches, kept: KeptImages | None = None
     ) -> Members:
-        """Prefetch members. Each has what is `held` in one stretch, which an error will name."""
+        """Prefetch members. `held` has the stretch that each one holds, for an error to name."""
         name, shards = self.feature.name, self.shards[held.records]
         used, table["source"] = np.unique(shards, return_inverse=True)
         decoded = {name: kept} if kept else {}
@@ -145,7 +145,7 @@ class Way(ABC):
 
     @abstractmethod
     def values(self, wanted: Stretches) -> Iterator[NDArray[Any]]:
-        """Yield the values of the stretches, in turn and some at a time. None is empty."""
+        """Yield the values of the stretches, in turn and some at a time. No stretch is empty."""
 
     @abstractmethod
     def wasted_bytes(self, record: int) -> int:
@@ -164,8 +164,9 @@ class _StepNamer:
     name: str
     #: How many items or values a step has, if all have as many.
     unit: int | None
-    #: For each record, and then for each member.
+    #: Each record's row in the dataset.
     rows: Ints
+    #: For each member: the stretch that it holds, its shard, and where it starts in that.
     held: Stretches
     shards: Ints
     starts: Ints
