@@ -45,7 +45,7 @@ from tarfold.convert.sources.paths import (
     twin_doubt,
     without_splits,
 )
-from tarfold.convert.sources.protocol import Reading, ScatteredError, SourceFile
+from tarfold.convert.sources.protocol import Reading, ScatteredError, SourceFile, sample_paths
 from tarfold.convert.sources.tars import KEY, dotted_names
 from tarfold.convert.tables.rows import (
     NamedRecords,
@@ -202,7 +202,7 @@ def _add_roles(advice: Advice, layout: Layout) -> None:
 def _remark_on_twins(advice: Advice, main: list[SourceFile], id: str | None) -> None:
     """Say so where the names of files, of folders or of records tell splits that no flag keeps."""
     names = [source.name for source in main]
-    if paths := [file.entry.path for source in main for file in source.files]:
+    if paths := sample_paths(main):
         names = list(map(os.path.dirname, below_their_folder(paths)[1]))
     elif ids := advice.survey.by_split[""].get(id or ""):
         names += (one.decode(errors="replace") for one in ids.tally if isinstance(one, bytes))
@@ -279,7 +279,7 @@ def _named_records(surveyed: Survey, id: str) -> NamedRecords:
 
 def _folder_label(advice: Advice, main: list[SourceFile]) -> str | None:
     """Choose the folder's name as the label, if the folders are surely classes."""
-    folders = class_folders([file.entry.path for source in main for file in source.files])
+    folders = class_folders(sample_paths(main))
     names = set(map(os.path.basename, folders))
     if not 1 < len(names) <= len(folders) / 2:
         return None
@@ -289,7 +289,7 @@ def _folder_label(advice: Advice, main: list[SourceFile]) -> str | None:
     # A test set's files often lie in no class's folder.
     held = defaultdict[str, list[str]](list)
     for source in (one for one in advice.survey.files if one.holdout):
-        held[source.holdout] += (file.entry.path for file in source.files)
+        held[source.holdout] += sample_paths([source])
     own = [set(map(os.path.basename, class_folders(paths))) for paths in held.values()]
     rests = {without_splits(name.lower()) for name in names if split_word(name)} - {""}
     if any(len(one) > 1 and names.isdisjoint(one) for one in own):

@@ -24,6 +24,7 @@ from tarfold.convert.sources.dataset import Shards
 from tarfold.convert.sources.discover import TFDS_AGAIN
 from tarfold.convert.sources.files import file_kind
 from tarfold.convert.sources.paths import TRAIN, split_of
+from tarfold.convert.sources.protocol import sample_paths
 from tarfold.convert.sources.tfrecord.tfds import has_description, tfds_split
 from tarfold.shards.errors import DataError, some
 from tarfold.shards.tables.json_lines import json_extension
@@ -59,7 +60,7 @@ def find_layout(patterns: Sequence[str], options: Options) -> Layout:
         layout.choices += (Choice(f"the {name}s are meant", verb=verbs[name]) for name in verbs)
         layout.found = found = find(layout.verb, replace(options, tfds=False))
 
-    if paths := [file.entry.path for source in found.sources for file in source.files]:
+    if paths := sample_paths(found.sources):
         companions = find_companions(paths, _left_out(found), patterns)
         layout.flags += companions.flags
         layout.choices += companions.choices
@@ -134,7 +135,7 @@ def _add_splits(layout: Layout, is_tfds: bool) -> None:
 
 def _lines_beside_files(surveyed: Survey, layout: Layout) -> list[Choice]:
     """Give choices where a few notes or figures would be the samples, in place of JSON Lines."""
-    files = [file.entry.path for source in surveyed.files for file in source.files]
+    files = sample_paths(surveyed.files)
     lines = [path for path in _left_out(layout.found) if json_extension(path) == "jsonl"]
     if not (lines and 0 < len(files) <= _MOST_NOTES):
         return []

@@ -24,7 +24,7 @@ from tarfold.convert.sources.ledger import Ledger, Use
 from tarfold.convert.sources.listing import WORK_FOLDER, Listing
 from tarfold.convert.sources.pairing import files_for, paired
 from tarfold.convert.sources.paths import as_paths
-from tarfold.convert.sources.protocol import Description, Reading, SourceFile
+from tarfold.convert.sources.protocol import Description, Reading, SourceFile, sample_paths
 from tarfold.convert.sources.samples import SampleStreams, Spooled, describe_samples
 from tarfold.convert.sources.tfrecord.tfds import is_tfds_file, read_description, tfds_split
 from tarfold.convert.task import whole_name
@@ -78,8 +78,7 @@ class FoundSources:
         self.ledger.use(as_paths(asked.tables), Use.METADATA)
         for group in self.groups:
             self.warnings += stray_warnings(group.sources)
-        paths = [file.entry.path for source in self.sources for file in source.files]
-        self.warnings += mask_warnings(paths)
+        self.warnings += mask_warnings(sample_paths(self.sources))
         self._describe()
 
     @property
@@ -155,8 +154,8 @@ class FoundSources:
             self.catalogues += found.catalogues
             sources = [replace(source, **marks) for source in found.files]
             self.warnings += found.warnings
-            files = (file.entry.path for source in sources for file in source.files)
-            self._taken.update(map(identity_of, chain(files, (source.path for source in sources))))
+            paths = [*sample_paths(sources), *(source.path for source in sources)]
+            self._taken.update(map(identity_of, paths))
         if tfds:
             sources = self._follow_tfds(sources)
         self.groups.insert(0, SourceGroup(others, sources, roots, marks))

@@ -30,6 +30,7 @@ from tarfold.convert.sources.protocol import (
     SampleFile,
     SourceFile,
     changed,
+    sample_paths,
 )
 from tarfold.shards.arrays import cut_runs
 from tarfold.shards.errors import DataError, StorageError, command_flag, some
@@ -199,7 +200,7 @@ def _value(path: str, data: bytes, warnings: list[str]) -> Value:
 
 def stray_warnings(sources: Sequence[SourceFile]) -> Iterator[str]:
     """Warn of a few samples that lie above the folders of all others, as lists and notes do."""
-    paths = [file.entry.path for source in sources for file in source.files]
+    paths = sample_paths(sources)
     folders = set(map(os.path.dirname, paths))
     outer = {str(one) for folder in folders for one in PurePosixPath(folder).parents}
     above = {folder for folder in folders if str(PurePosixPath(folder)) in outer}
@@ -215,7 +216,7 @@ def with_classes(
     sources: Sequence[SourceFile], warnings: list[str], unlabelled: str | None
 ) -> list[SourceFile]:
     """Prepare the folders' names to be classes, and warn where they may be something else."""
-    paths = [file.entry.path for source in sources for file in source.files]
+    paths = sample_paths(sources)
     if not paths:
         return list(sources)
     folders = class_folders(paths)

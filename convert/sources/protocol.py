@@ -347,6 +347,11 @@ class Framed(Format, Protocol):
         return self.parse(source, self.frames(source, reading), reading)
 
 
+def sample_paths(sources: Iterable[SourceFile]) -> list[str]:
+    """List the files that are one sample each, as in a folder of images. Other sources add none."""
+    return [file.entry.path for source in sources for file in source.files]
+
+
 def can_stay_in_place(source: SourceFile) -> bool:
     """Say whether `index` can point into this file, so that it need not be copied."""
     is_plain_tar = source.format.kind == "tar" and source.compression == "none"
