@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -214,7 +214,7 @@ def _remark_on_twins(advice: Advice, main: list[SourceFile], id: str | None) -> 
 def _add_tables(advice: Advice, id: str) -> list[FoundTable]:
     """Add a table for each part of the records, and remark on any others that would join."""
     surveyed, chosen = advice.survey, list[FoundTable]()
-    left_out = list(chain.from_iterable(advice.ledger.left_out().values()))
+    left_out = advice.ledger.left_out_paths()
     records = _named_records(surveyed, id)
     is_dealt = np.array([place.split == TRAIN for place in records.places])[records.place_of]
     for table in find_tables(surveyed.files, left_out, id, records):
@@ -240,7 +240,7 @@ def _add_tables(advice: Advice, id: str) -> list[FoundTable]:
 
 def _remark_on_lists(advice: Advice) -> None:
     """Say so where only a list or a table, such as test.txt, tells which samples are a split's."""
-    left_out = chain.from_iterable(advice.ledger.left_out().values())
+    left_out = advice.ledger.left_out_paths()
     lists = [path for path in left_out if extension(path) in (".txt", ".csv", ".tsv")]
     names = [source.holdout or source.name for source in advice.survey.files]
     known = {None, TRAIN, *map(split_of, names)}

@@ -4,7 +4,6 @@ import glob
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 
 from tarfold.convert.advice.choices import Choice, Flag
 from tarfold.convert.advice.companions import find_companions
@@ -61,7 +60,7 @@ def find_layout(patterns: Sequence[str], options: Options) -> Layout:
         layout.found = found = find(layout.verb, replace(options, tfds=False))
 
     if paths := sample_paths(found.sources):
-        companions = find_companions(paths, _left_out(found), patterns)
+        companions = find_companions(paths, found.ledger.left_out_paths(), patterns)
         layout.flags += companions.flags
         layout.choices += companions.choices
         if {TRAIN} < {split_of(os.path.basename(path)) for path in paths} - {None}:
@@ -81,10 +80,6 @@ def find_layout(patterns: Sequence[str], options: Options) -> Layout:
 
 def _values(flags: Sequence[Flag], wanted: str) -> tuple[str, ...]:
     return tuple(value or "" for flag, value in flags if flag == wanted)
-
-
-def _left_out(found: FoundSources) -> list[str]:
-    return list(chain.from_iterable(found.ledger.left_out().values()))
 
 
 def _add_splits(layout: Layout, is_tfds: bool) -> None:
@@ -136,13 +131,14 @@ def _add_splits(layout: Layout, is_tfds: bool) -> None:
 def _lines_beside_files(surveyed: Survey, layout: Layout) -> list[Choice]:
     """Give choices where a few notes or figures would be the samples, in place of JSON Lines."""
     files = sample_paths(surveyed.files)
-    lines = [path for path in _left_out(layout.found) if json_extension(path) == "jsonl"]
+    left_out = layout.found.ledger.left_out_paths()
+    lines = [path for path in left_out if json_extension(path) == "jsonl"]
     if not (lines and 0 < len(files) <= _MOST_NOTES):
         return []
     return [
         Choice(
             "the lines are the samples",
-            sources=tuple(patterns_of(lines, {*_left_out(layout.found), *files})),
+            sources=tuple(patterns_of(lines, {*left_out, *files})),
         ),
         Choice(f"the samples are {some(files)}", sources=tuple(files)),
     ]
@@ -161,7 +157,7 @@ def unlike_choices(surveyed: Survey, layout: Layout) -> list[Choice]:
         ]
     if choices := _lines_beside_files(surveyed, layout):
         return choices
-    others = [path for path in _left_out(layout.found) if file_kind(path)]
+    others = [path for path in layout.found.ledger.left_out_paths() if file_kind(path)]
     records = surveyed.estimated_records or surveyed.schema.records
     is_table = isinstance(surveyed.files[0].format, ArrowFiles) and not layout.found.catalogues
     if not is_table or len(others) < max(records / 2, 2):

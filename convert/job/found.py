@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from tarfold.convert.destinations.base import SourceGroup
@@ -186,7 +186,7 @@ class FoundSources:
             found = some(folders) or "no TFRecords, and no ArrayRecord"
             raise UsageError("--tfds takes the folder of one version of a dataset", found=found)
         self.description.add(read_description(folders[0]), folders[0])
-        left_out = chain.from_iterable(self.ledger.left_out().values())
+        left_out = self.ledger.left_out_paths()
         beside = (path for path in left_out if (os.path.dirname(path) or ".") == folders[0])
         self.ledger.use(list(filter(is_tfds_file, beside)), Use.METADATA)
         names = [tfds_split(source.path) or "train" for source in sources]

@@ -60,6 +60,10 @@ class Ledger:
                 paths[fate].append(path)
         return dict(paths)
 
+    def left_out_paths(self) -> list[str]:
+        """List the paths that are left out, for whatever reason."""
+        return [path for paths in self.left_out().values() for path in paths]
+
     def warnings(self) -> Iterator[str]:
         """Yield a line for each kind of file that is left out, with its count and examples."""
         for reason, paths in self.left_out().items():
