@@ -18,14 +18,13 @@ from tarfold.convert.job.found import FoundSources
 from tarfold.convert.options import Options
 from tarfold.convert.scan.scanner import unlike_files
 from tarfold.convert.sources.arrow import ArrowFiles
-from tarfold.convert.sources.catalogues import TFDS
+from tarfold.convert.sources.catalogues import TFDS, raise_objection
 from tarfold.convert.sources.dataset import Shards
-from tarfold.convert.sources.discover import TFDS_AGAIN
 from tarfold.convert.sources.files import file_kind
 from tarfold.convert.sources.paths import TRAIN, split_of
 from tarfold.convert.sources.protocol import sample_paths
 from tarfold.convert.sources.tfrecord.tfds import has_description, tfds_split
-from tarfold.shards.errors import DataError, some
+from tarfold.shards.errors import some
 from tarfold.shards.tables.json_lines import json_extension
 
 _MOST_NOTES = 3
@@ -51,8 +50,7 @@ def find_layout(patterns: Sequence[str], options: Options) -> Layout:
         return FoundSources(verb, list(patterns), None, asked, Shards())
 
     found = find("inspect", replace(options, tfds=False))
-    if objections := [one.objection for one in found.catalogues if one.objection]:
-        raise DataError(objections[0], fix=TFDS_AGAIN)
+    raise_objection(found.catalogues)
     verbs = {one.format.name: (*one.format.commands, "reshard")[0] for one in found.sources}
     layout = Layout(found, min(verbs.values()), [], [], [])
     if len(set(verbs.values())) > 1:

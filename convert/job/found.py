@@ -11,10 +11,9 @@ from tarfold.convert.options import Options, by_their_names
 from tarfold.convert.records.marks import Mark
 from tarfold.convert.schema.infer import ScanOptions
 from tarfold.convert.schema.looks import mask_warnings
-from tarfold.convert.sources.catalogues import Catalogue
+from tarfold.convert.sources.catalogues import Catalogue, raise_objection
 from tarfold.convert.sources.dataset import Shards
 from tarfold.convert.sources.discover import (
-    TFDS_AGAIN,
     find_sources,
     identity_of,
     leave_out_the_rest,
@@ -178,8 +177,7 @@ class FoundSources:
 
     def _follow_tfds(self, sources: list[SourceFile]) -> list[SourceFile]:
         """Read a TFDS folder's description, and make a holdout of each split except "train"."""
-        if objections := [one.objection for one in self.catalogues if one.objection]:
-            raise DataError(objections[0], fix=TFDS_AGAIN)
+        raise_objection(self.catalogues)
         paths = (source.path for source in sources if source.format.holds_examples)
         folders = sorted({os.path.dirname(path) or "." for path in paths})
         if len(folders) != 1:

@@ -6,7 +6,7 @@ Such folders also hold caches and metadata in the data's own format, so the list
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -16,10 +16,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tarfold.convert.sources.tfrecord.tfds import INFO, tfds_split
-from tarfold.shards.errors import some
+from tarfold.shards.errors import DataError, some
 from tarfold.shards.storage.places import open_file, open_store
 
 TFDS = "TFDS"
+_TFDS_AGAIN = "build it again with file_format='tfrecord' or 'array_record'"
 _MOST_LISTED = 10**6
 
 
@@ -45,14 +46,16 @@ class Catalogue:
         """Say whether a file lies in its folder."""
         return path.startswith(os.path.join(self.folder, ""))
 
-    def absences(self, paths: Collection[str]) -> Iterator[str]:
-        """Yield a warning for each split with files that are not among `paths`."""
+    def warnings(self, paths: Collection[str]) -> Iterator[str]:
+        """Warn of each split with files that are not among `paths`, and of any objection."""
         for split in dict.fromkeys(self.listed.values()):
             own = [path for path, its in self.listed.items() if its == split]
             if absent := [os.path.basename(path) for path in own if path not in paths]:
                 whose = f" of the split {split!r}" if split else ""
                 count = f"{len(absent):,} of the {len(own):,} files{whose}"
                 yield f"{count} that {self.path} lists are not among the sources: {some(absent)}"
+        if self.objection:
+            yield f"{self.objection}; {_TFDS_AGAIN}"
 
 
 def find_catalogues(paths: Collection[str]) -> list[Catalogue]:
@@ -65,6 +68,13 @@ def find_catalogues(paths: Collection[str]) -> list[Catalogue]:
             with suppress(AttributeError, LookupError, TypeError, ValueError, RecursionError):
                 found.append(read(folder, paths))
     return [one for one in found if any(path in paths for path in one.listed)]
+
+
+def raise_objection(catalogues: Iterable[Catalogue]) -> None:
+    """Raise the first objection that any of the catalogues has, as an error."""
+    for catalogue in catalogues:
+        if catalogue.objection:
+            raise DataError(catalogue.objection, fix=_TFDS_AGAIN)
 
 
 def _json(path: str) -> Any:

@@ -10,7 +10,7 @@ from functools import partial
 from tarfold.convert.sources import kinds
 from tarfold.convert.sources.array_record import ArrayRecords
 from tarfold.convert.sources.arrow import ArrowFiles
-from tarfold.convert.sources.catalogues import Catalogue, find_catalogues
+from tarfold.convert.sources.catalogues import Catalogue, find_catalogues, raise_objection
 from tarfold.convert.sources.dataset import DatasetIndexes, Shards
 from tarfold.convert.sources.files import MediaFiles
 from tarfold.convert.sources.json_lines import JsonLines
@@ -38,7 +38,6 @@ _READS_AT_ONCE = 16
 _MOST_OPENED = 64
 _PART = re.compile(r"(.*?)(\d+)-of-(\d{1,6})(\D.*)?", re.DOTALL)
 _HIDDEN = Reason("hidden", "name it to have it read")
-TFDS_AGAIN = "build it again with file_format='tfrecord' or 'array_record'"
 
 
 @dataclass(frozen=True)
@@ -77,8 +76,7 @@ def find_sources(
             break
     search.account(ledger)
     if not search.sources:
-        if objections := [one.objection for one in search.catalogues if one.objection]:
-            raise DataError(objections[0], fix=TFDS_AGAIN)
+        raise_objection(search.catalogues)
         search.account(own := Ledger())
         raise DataError(
             f"no records in {some(texts)}: there is no {formats[0].name} file with any",
@@ -172,9 +170,7 @@ class _Search:
         """Warn of the files that should be there and are not."""
         paths = self.listing.entries
         for catalogue in self.catalogues:
-            yield from catalogue.absences(paths)
-            if catalogue.objection:
-                yield f"{catalogue.objection}; {TFDS_AGAIN}"
+            yield from catalogue.warnings(paths)
         parts = [source.path for source in self.sources if not source.files]
         parts += (path for path, entry in paths.items() if not entry.size)
         plain = [source.path for source in self.sources if not (source.files or source.constants)]
