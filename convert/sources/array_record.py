@@ -94,13 +94,8 @@ def _records(source: SourceFile, reading: Reading) -> Iterator[bytes]:
                 reading.done = source.size * number // total
                 yield reader.read()
         except RuntimeError as error:
-            if reading.lost is None:
-                raise DataError(
-                    f"{source.path} is damaged in or after record {number}, or is a Riegeli file "
-                    f"and no ArrayRecord: {error}",
-                    fix="copy the file again, or pass --skip-corrupt to lose the rest of it",
-                ) from None
-            reading.lost.append(Loss(source.path, number, 0, None, None, str(error)))
+            where = f"record {number}, or is a Riegeli file and no ArrayRecord"
+            reading.lose_the_rest(Place(source.path, number, 0), where, error)
         finally:
             with suppress(RuntimeError):
                 reader.close()

@@ -27,7 +27,6 @@ from tarfold.convert.sources.protocol import (
     as_runs,
 )
 from tarfold.shards.errors import DataError
-from tarfold.shards.format.manifest import Loss
 from tarfold.shards.records.record import NO_OFFSET, BadValueError, Place
 from tarfold.shards.storage.places import is_remote, open_file, open_store
 from tarfold.shards.storage.store import Entry
@@ -118,12 +117,7 @@ def _rows(
         except BadValueError as error:
             raise DataError(f"{source.path}: {error}", fix=error.fix) from None
         except (pa.ArrowException, OSError) as error:
-            if reading.lost is None:
-                raise DataError(
-                    f"{source.path} is damaged in or after row {number}: {error}",
-                    fix="copy the file again, or pass --skip-corrupt to lose the rest of it",
-                ) from None
-            reading.lost.append(Loss(source.path, number, 0, None, None, str(error)))
+            reading.lose_the_rest(Place(source.path, number, 0), f"row {number}", error)
 
 
 def _with_constants(batch: pa.RecordBatch, source: SourceFile) -> pa.RecordBatch:

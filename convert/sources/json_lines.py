@@ -123,12 +123,7 @@ def _lines(source: SourceFile, reading: Reading) -> Iterator[tuple[Place, int, s
                 offset += size
                 _refuse_bomb(source, offset)
         except (UnicodeError, *STREAM_ERRORS) as error:
-            if reading.lost is None:
-                raise DataError(
-                    f"{source.path} is damaged in or after line {number + 1}: {error}",
-                    fix="copy the file again, or pass --skip-corrupt to lose the rest of it",
-                ) from None
-            reading.lost.append(Loss(source.path, number, offset, None, None, str(error)))
+            reading.lose_the_rest(Place(source.path, number, offset), f"line {number + 1}", error)
 
 
 def _refuse_bomb(source: SourceFile, unpacked: int) -> None:

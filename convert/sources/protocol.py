@@ -213,6 +213,18 @@ class Reading:
         """The most records in the next run."""
         return _RUN_RECORDS if self.wanted is None else min(max(self.wanted, 1), _RUN_RECORDS)
 
+    def lose_the_rest(self, start: Place, where: str, error: Exception) -> None:
+        """Note that damage hides a file from `start` on, or raise it if none may be skipped.
+
+        `where` names that place for the user, as "row 7" does.
+        """
+        if self.lost is None:
+            raise DataError(
+                f"{start.file} is damaged in or after {where}: {error}",
+                fix="copy the file again, or pass --skip-corrupt to lose the rest of it",
+            ) from None
+        self.lost.append(Loss(*start, None, None, str(error)))
+
 
 class FoundFile(NamedTuple):
     """A file whose format is known."""
