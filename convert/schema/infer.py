@@ -68,6 +68,11 @@ class ScanOptions:
         skipped = {name for name, spec in self.specs.items() if spec.meaning == "skip"}
         return {**self.known, **self.specs} | {n: self.known[n] for n in skipped & {*self.known}}
 
+    @property
+    def kept(self) -> list[str]:
+        """The features in `keep` that are not skipped."""
+        return [name for name in self.keep if not self.skips(name)]
+
     def spec(self, name: str) -> Spec | None:
         spec = self.specs.get(name) or self.known.get(name)
         return None if spec and spec.meaning == "any" and not spec.channels else spec
@@ -79,8 +84,7 @@ class ScanOptions:
     def start_reading(self, source: SourceFile) -> Reading:
         """Make the settings for one pass over a source file."""
         lost = list[Loss]() if self.skip_corrupt else None
-        kept = [name for name in self.keep if not self.skips(name)]
-        reading = Reading(self.roles, self.datasets, lost, kept=kept, skips=self.skips)
+        reading = Reading(self.roles, self.datasets, lost, skips=self.skips)
         if source.in_place and source.compression != "none":
             reading.restarts = RestartFinder(source.size)
         return reading

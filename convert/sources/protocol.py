@@ -201,8 +201,6 @@ class Reading:
     room: float = math.inf
     #: A reader may raise `LongRecordError` for a record of more bytes, in place of reading it.
     longest: float = math.inf
-    #: The features whose values are needed, even from a source that could be left unread.
-    kept: Sequence[str] = ()
     #: Says which features are not wanted, so that a reader need not refuse them.
     skips: Callable[[str], bool] = field(default=lambda name: False)
     #: Collects the points at which a loader can begin to decompress the file, if those are wanted.

@@ -45,13 +45,13 @@ def scan_index(
     names = [*index.index_schema(manifest).names, MARKS.name]
     table = index.read_index_table(open_store(source.dataset), manifest, shard, names)
     reading, collector, runs = options.start_reading(source), FeatureCollector(source, options), []
-    wanted, sources = unindexed(manifest, reading.kept), [one.source for one in manifest.features]
+    wanted, sources = unindexed(manifest, options.kept), [one.source for one in manifest.features]
     samples = source.format.read(source, reading)  # which opens nothing until it is used
     places = [name for name in (*index.MEMBER_COLUMNS, MARKS.name) if name in table.column_names]
     parts, reported = read_parts(open_store(source.dataset), manifest, shard), 0
     for start in range(0, len(table), size := reading.run_records):
         part = table.slice(start, size).combine_chunks().to_batches()[0]
-        columns = _columns(part, manifest, reading.kept)
+        columns = _columns(part, manifest, options.kept)
         if wanted:
             records = (one.record for one in islice(samples, len(part)))
             columns |= columns_of([{k: one[k] for k in wanted & one.keys()} for one in records])

@@ -72,7 +72,7 @@ def check_sources(task: Task) -> Iterator[str]:
         yield "the index does not keep a web address's query: to load, give it with source="
     for place, manifest in task.datasets.items():
         _check_features(task, manifest)
-        if names := sorted(name for name, _ in unindexed(manifest, _kept(task))):
+        if names := sorted(name for name, _ in unindexed(manifest, task.source_options.kept)):
             yield f"the index of {place} does not hold {some(names)}, so its samples are read too"
 
 
@@ -90,15 +90,11 @@ def _check_features(task: Task, manifest: Manifest) -> None:
                 f"{feature_flag(name, spec)} needs the samples, and a dataset's are not read again",
                 fix="index its sources, or reshard it",
             )
-        if name in _kept(task) and feature.content in ("image", "audio", "array"):
+        if name in task.source_options.kept and feature.content in ("image", "audio", "array"):
             raise UsageError(
                 f"{name!r} holds {feature.describe()}, so it can be no label, id, group or column",
                 fix="another feature, or another name for the table's column",
             )
-
-
-def _kept(task: Task) -> list[str]:
-    return [name for name in task.source_options.keep if not task.source_options.skips(name)]
 
 
 def _common_folders(patterns: Sequence[str], files: Sequence[str]) -> dict[str, str]:
