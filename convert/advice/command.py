@@ -32,7 +32,8 @@ from tarfold.convert.schema.suggest import (
     suggest_id,
     suggest_label,
 )
-from tarfold.convert.sources.files import FOLDER, class_doubt, class_folders, file_kind
+from tarfold.convert.sources.files import FOLDER, file_kind
+from tarfold.convert.sources.folders import class_doubt, class_folders
 from tarfold.convert.sources.ledger import Ledger, Use
 from tarfold.convert.sources.paths import (
     TRAIN,

@@ -13,12 +13,9 @@ from tarfold.convert.schema.infer import ScanOptions
 from tarfold.convert.schema.looks import mask_warnings
 from tarfold.convert.sources.catalogues import Catalogue, raise_objection
 from tarfold.convert.sources.dataset import Shards
-from tarfold.convert.sources.discover import (
-    find_sources,
-    identity_of,
-    leave_out_the_rest,
-)
-from tarfold.convert.sources.files import MediaFiles, stray_warnings, with_classes
+from tarfold.convert.sources.discover import find_sources, identity_of, leave_out_the_rest
+from tarfold.convert.sources.files import MediaFiles
+from tarfold.convert.sources.folders import stray_warnings, with_classes
 from tarfold.convert.sources.ledger import Ledger, Use
 from tarfold.convert.sources.listing import WORK_FOLDER, Listing
 from tarfold.convert.sources.pairing import files_for, paired
