@@ -13,6 +13,7 @@ from tarfold.convert.schema.infer import ScanOptions
 from tarfold.convert.schema.looks import mask_warnings
 from tarfold.convert.sources.catalogues import Catalogue, raise_objection
 from tarfold.convert.sources.dataset import Shards
+from tarfold.convert.sources.description import Description
 from tarfold.convert.sources.discover import find_sources, identity_of, leave_out_the_rest
 from tarfold.convert.sources.files import MediaFiles
 from tarfold.convert.sources.folders import stray_warnings, with_classes
@@ -20,7 +21,7 @@ from tarfold.convert.sources.ledger import Ledger, Use
 from tarfold.convert.sources.listing import WORK_FOLDER, Listing
 from tarfold.convert.sources.pairing import files_for, paired
 from tarfold.convert.sources.paths import as_paths
-from tarfold.convert.sources.protocol import Description, Reading, SourceFile, sample_paths
+from tarfold.convert.sources.protocol import Reading, SourceFile, sample_paths
 from tarfold.convert.sources.samples import SampleStreams, Spooled, describe_samples
 from tarfold.convert.sources.tfrecord.tfds import is_tfds_file, read_description, tfds_split
 from tarfold.convert.task import whole_name

@@ -7,10 +7,11 @@ from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 from tarfold.convert.records.record import MAX_RECORD, Parsed, dump
+from tarfold.convert.sources.description import Description
 from tarfold.convert.sources.kinds import RIEGELI
 from tarfold.convert.sources.ledger import Reason
 from tarfold.convert.sources.paths import extension
-from tarfold.convert.sources.protocol import Description, Format, Reading, SourceFile
+from tarfold.convert.sources.protocol import Format, Reading, SourceFile
 from tarfold.convert.sources.tfrecord.messages import guess_kind
 from tarfold.convert.sources.tfrecord.reader import TFRecords
 from tarfold.shards.errors import DataError, needs_extra, os_errors

@@ -15,17 +15,11 @@ import pyarrow.parquet as pq
 
 from tarfold.convert.records.arrow import ArrowReader, ColumnBatch, ColumnQueue, is_media
 from tarfold.convert.records.record import Parsed, Run, load
+from tarfold.convert.sources.description import Description
 from tarfold.convert.sources.hugging_face import described
 from tarfold.convert.sources.ledger import Reason
 from tarfold.convert.sources.paths import extension, partition_values
-from tarfold.convert.sources.protocol import (
-    Description,
-    Format,
-    FoundFile,
-    Reading,
-    SourceFile,
-    as_runs,
-)
+from tarfold.convert.sources.protocol import Format, FoundFile, Reading, SourceFile, as_runs
 from tarfold.shards.errors import DataError
 from tarfold.shards.records.record import NO_OFFSET, BadValueError, Place
 from tarfold.shards.storage.places import is_remote, open_file, open_store

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from tarfold.convert.records.record import MAX_RECORD, Parsed, dump
+from tarfold.convert.sources.description import Description
 from tarfold.convert.sources.kinds import is_litter
 from tarfold.convert.sources.ledger import Reason
 from tarfold.convert.sources.paths import absolute, below_their_folder, escaped, split_folders
 from tarfold.convert.sources.protocol import (
-    Description,
     Format,
     FoundFile,
     Reading,

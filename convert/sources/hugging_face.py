@@ -6,7 +6,7 @@ from typing import Any
 
 from PIL import Image
 
-from tarfold.convert.sources.protocol import Description
+from tarfold.convert.sources.description import Description
 from tarfold.shards.errors import StorageError, some
 from tarfold.shards.records.specs import Spec
 from tarfold.shards.storage.places import open_store

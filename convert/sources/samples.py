@@ -18,9 +18,10 @@ from numpy.typing import NDArray
 from tarfold.convert.records.arrow import ArrowReader
 from tarfold.convert.records.python import DictReader
 from tarfold.convert.records.record import Parsed, Run, dump, load
+from tarfold.convert.sources.description import Description
 from tarfold.convert.sources.hugging_face import described, lost_by_mapping, read_media
 from tarfold.convert.sources.paths import as_paths
-from tarfold.convert.sources.protocol import Description, Framed, Frames, Reading, SourceFile
+from tarfold.convert.sources.protocol import Framed, Frames, Reading, SourceFile
 from tarfold.convert.sources.tfrecord.framing import HEADER, frame
 from tarfold.convert.sources.tfrecord.reader import TFRecords
 from tarfold.shards.arguments import wrong

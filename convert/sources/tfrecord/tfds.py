@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from tarfold.convert.records.marks import Mark
-from tarfold.convert.sources.protocol import Description
+from tarfold.convert.sources.description import Description
 from tarfold.shards.errors import DataError, StorageError
 from tarfold.shards.format import MAX_AXES
 from tarfold.shards.records.layouts import BITS, PNG, RAGGED, SHAPED, WAV, ZLIB
