@@ -1,7 +1,6 @@
 """Merging all scans into one set of records, and joining the user's tables to it."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,15 +11,14 @@ from numpy.typing import NDArray
 
 from tarfold.convert.folds.labels import Labels, LabelSpec, find_labels, without_value
 from tarfold.convert.folds.sorting import sort_order
+from tarfold.convert.plan.members import member_values
 from tarfold.convert.plan.placement import Placement
-from tarfold.convert.records.python import to_value
 from tarfold.convert.records.record import (
     MAX_KEPT_BYTES,
     MAX_KEPT_ITEMS,
     ROW,
     is_held_out,
     join_columns,
-    kept_column,
 )
 from tarfold.convert.scan.scanner import Scan, check_feature_count, merge_scans
 from tarfold.convert.schema.infer import ScanOptions, Schema, infer_schema
@@ -31,13 +29,10 @@ from tarfold.convert.tables.join import KeptValues, join_tables
 from tarfold.convert.tables.rows import NamedRecords, Whereabouts, named_files
 from tarfold.convert.task import Task
 from tarfold.shards.arrays import Ints, edges_of
-from tarfold.shards.arrow import as_text, firsts, is_valid, lengths, wrap
+from tarfold.shards.arrow import as_text, firsts, is_valid, lengths
 from tarfold.shards.errors import DataError, some
 from tarfold.shards.format import FIRST_HOLDOUT, TRAIN_ONLY, holdout_fold, holdout_number
-from tarfold.shards.format.media import BINARY_SUFFIXES, NUMBER_SUFFIXES, member_format
-from tarfold.shards.format.members import npy_numbers, unzipped
-from tarfold.shards.records.columns import columns_of
-from tarfold.shards.records.record import NUMBER_TYPES, Value
+from tarfold.shards.records.record import NUMBER_TYPES
 
 
 @dataclass(frozen=True)
@@ -180,7 +175,7 @@ def _merge(scans: list[Scan], task: Task) -> tuple[NDArray[Any], NDArray[np.int3
     for name in options.roles:
         one = stats.get((name, False))
         if one and one.type == "member" and (one.item_size or (0, 0))[1] <= MAX_KEPT_BYTES:
-            values[name] = _member_values(name, values[name])
+            values[name] = member_values(name, values[name])
     return rows, files, KeptValues(values, stats, {})
 
 
@@ -256,38 +251,3 @@ def _places(task: Task, rows: NDArray[Any]) -> pa.Array:
     names = pa.array([origin.name for origin in task.origins], pa.large_string())
     parts = names.take(np.array(rows["origin"])), as_text(pa.array(np.array(rows["record"])))
     return pc.binary_join_element_wise(*parts, pa.scalar(":", pa.large_string()))
-
-
-def _member_values(name: str, column: pa.Array) -> pa.Array:
-    """Read a tar's small files as values: .npy and .cls as numbers, text without its line break."""
-    files, kind, key = firsts(column), member_format(name), (name, False)
-    if name.endswith(".gz") or kind == "npy":
-        try:
-            contents = [data and unzipped(name, data, MAX_KEPT_BYTES) for data in files.to_pylist()]
-            if kind == "npy":
-                records = [{} if data is None else {key: _numbers(data)} for data in contents]
-                return kept_column(columns_of(records).get(key, []), len(records))
-        except ValueError as error:
-            raise _no_role(name, f"cannot all be read: {error}") from None
-        files = pa.array(contents, pa.large_binary())
-    if kind in BINARY_SUFFIXES:
-        raise _no_role(name, "are no text or .npy files")
-    texts = pc.utf8_trim_whitespace(as_text(files))
-    with suppress(pa.ArrowInvalid):
-        if kind in NUMBER_SUFFIXES:
-            return wrap(texts.cast(pa.int64()))
-    return wrap(texts.cast(pa.large_binary()))
-
-
-def _numbers(data: bytes) -> Value:
-    array = npy_numbers(data)
-    if array is None or array.dtype.kind == "c" or array.squeeze().ndim > 1:
-        raise ValueError("one is no number, and no list of them")
-    return to_value("", array.ravel().tolist(), floats="double")
-
-
-def _no_role(name: str, why: str) -> DataError:
-    return DataError(
-        f"the members {name!r} cannot be a label, id or group, since they {why}",
-        fix="a map that returns the value under another name, or a --table",
-    )
