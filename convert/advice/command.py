@@ -284,26 +284,35 @@ def _folder_label(advice: Advice, main: list[SourceFile]) -> str | None:
     names = set(map(os.path.basename, folders))
     if not 1 < len(names) <= len(folders) / 2:
         return None
-    if doubt := class_doubt(folders, main[0].path) or _other_meaning(set(folders), main):
+    held = _classes_of_holdouts(advice.survey.files)
+    doubt = class_doubt(folders, main[0].path) or _other_meaning(set(folders), main)
+    if doubt := doubt or _holdout_doubt(names, held):
         advice.remarks.append(f"If the folders are classes, add --label folder; but {doubt}.")
         return None
     # A test set's files often lie in no class's folder.
-    held = defaultdict[str, list[str]](list)
-    for source in (one for one in advice.survey.files if one.holdout):
-        held[source.holdout] += sample_paths([source])
-    own = [set(map(os.path.basename, class_folders(paths))) for paths in held.values()]
-    rests = {without_splits(name.lower()) for name in names if split_word(name)} - {""}
-    if any(len(one) > 1 and names.isdisjoint(one) for one in own):
-        doubt = "a given split has other folders than the training data"
-    elif any(without_splits(name.lower()) in rests for one in own for name in one - names):
-        doubt = "one of them is named like a given split's folder, and may be the training split"
-    if doubt:
-        advice.remarks.append(f"If the folders are classes, add --label folder; but {doubt}.")
-        return None
-    if len(flat := {min(one) for one in own if len(one) == 1} - names) == 1:
+    if len(flat := {min(one) for one in held if len(one) == 1} - names) == 1:
         advice.flags.append(("--unlabelled", min(flat)))
         advice.remarks.append(f"The folder {min(flat)!r} is no class, so its files get no label.")
     return FOLDER
+
+
+def _classes_of_holdouts(sources: Sequence[SourceFile]) -> list[set[str]]:
+    """Return for each holdout the names of the folders that would be its classes."""
+    held = defaultdict[str, list[SourceFile]](list)
+    for source in sources:
+        if source.holdout:
+            held[source.holdout].append(source)
+    return [set(map(os.path.basename, class_folders(sample_paths(own)))) for own in held.values()]
+
+
+def _holdout_doubt(names: set[str], held: list[set[str]]) -> str:
+    """Say why the holdouts' folders make it doubtful that `names` are classes, or return ""."""
+    if any(len(one) > 1 and names.isdisjoint(one) for one in held):
+        return "a given split has other folders than the training data"
+    rests = {without_splits(name.lower()) for name in names if split_word(name)} - {""}
+    if any(without_splits(name.lower()) in rests for one in held for name in one - names):
+        return "one of them is named like a given split's folder, and may be the training split"
+    return ""
 
 
 def _other_meaning(folders: set[str], main: list[SourceFile]) -> str:
