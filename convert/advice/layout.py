@@ -55,24 +55,28 @@ def find_layout(patterns: Sequence[str], options: Options) -> Layout:
     layout = Layout(found, min(verbs.values()), [], [], [])
     if len(set(verbs.values())) > 1:
         layout.choices += (Choice(f"the {name}s are meant", verb=verbs[name]) for name in verbs)
-        layout.found = found = find(layout.verb, replace(options, tfds=False))
+        layout.found = find(layout.verb, replace(options, tfds=False))
 
-    if paths := sample_paths(found.sources):
-        companions = find_companions(paths, found.ledger.left_out_paths(), patterns)
+    if paths := sample_paths(layout.found.sources):
+        companions = find_companions(paths, layout.found.ledger.left_out_paths(), patterns)
         layout.flags += companions.flags
         layout.choices += companions.choices
         if {TRAIN} < {split_of(os.path.basename(path)) for path in paths} - {None}:
             then = "--holdout NAME=GLOB keeps them out of the folds"
             layout.remarks.append(f"Some files are named like validation or test data; {then}.")
         if companions.flags:  # whose folders are no splits
-            found = find(layout.verb, replace(options, files=_values(layout.flags, "--files")))
-    layout.found = found
+            files = _values(layout.flags, "--files")
+            layout.found = find(layout.verb, replace(options, files=files))
     _add_splits(layout, options.tfds)
 
-    asked = replace(options, tfds=("--tfds", None) in layout.flags)
-    asked = replace(asked, holdouts=_values(layout.flags, "--holdout"))
+    asked = replace(
+        options,
+        tfds=("--tfds", None) in layout.flags,
+        holdouts=_values(layout.flags, "--holdout"),
+        files=_values(layout.flags, "--files"),
+    )
     if asked.tfds or asked.holdouts:
-        layout.found = find(layout.verb, replace(asked, files=_values(layout.flags, "--files")))
+        layout.found = find(layout.verb, asked)
     return layout
 
 
