@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from tarfold.convert.folds.labels import Labels
 from tarfold.convert.plan.records import ScannedRecords, sample_files
@@ -133,20 +134,12 @@ def mixing_warnings(records: ScannedRecords, folds: Ints) -> Iterator[str]:
     task, rows, options = records.task, records.rows, records.task.options
     if options.fold_from or options.keeps_folds:
         return
-    dealt = np.bincount(rows["origin"][folds >= 0], minlength=len(task.origins))
-    # An append's own folder may be the split, and is no part of its files' names.
-    appended = [one for one in task.sources if task.base and not one.dataset]
-    full = {one.origin: with_split_folder(one.path, one.name) for one in appended}
-    names = [(full.get(at, task.origins[at].name), n) for at, n in enumerate(dealt) if n]
-    meant = [(name, count) for name, count in names if split_word(name) not in (None, "train")]
-    if not meant:  # then only tables may tell the splits
-        tables = records.columns.joined
-        listed = ((path, (own & (folds >= 0)).sum()) for path, own in tables.items())
-        meant = [one for one in listed if one[1] and table_split(one[0]) not in (None, "train")]
+    is_dealt = folds >= 0
+    meant = _named_like_holdouts(records, is_dealt)
     earlier = task.base.sources if task.base else ()
     trained = sum(one.records for one in earlier if split_word(one.name) in (None, TRAIN))
     named = list(_dealt_names(records, folds))
-    if 0 < (mixed := sum(count for _, count in meant)) < dealt.sum() + trained:
+    if 0 < (mixed := sum(count for _, count in meant)) < is_dealt.sum() + trained:
         yield (
             f"{mixed:,} records of files named like validation "
             f"or test data are dealt into the folds, and so trained on: "
@@ -166,6 +159,25 @@ def mixing_warnings(records: ScannedRecords, folds: Ints) -> Iterator[str]:
                 f"{crossing:,} samples are in another fold than one that map made of the same "
                 "record; to keep them together, give them a feature for --group"
             )
+
+
+def _named_like_holdouts(
+    records: ScannedRecords, is_dealt: NDArray[np.bool_]
+) -> list[tuple[str, int]]:
+    """List the files named like validation or test data, each with its count of dealt records.
+
+    Where there are none, the tables' names may tell the splits.
+    """
+    task = records.task
+    dealt = np.bincount(records.rows["origin"][is_dealt], minlength=len(task.origins))
+    # An append's own folder may be the split, and is no part of its files' names.
+    appended = [one for one in task.sources if task.base and not one.dataset]
+    full = {one.origin: with_split_folder(one.path, one.name) for one in appended}
+    names = [(full.get(at, task.origins[at].name), int(n)) for at, n in enumerate(dealt) if n]
+    if files := [(name, n) for name, n in names if split_word(name) not in (None, TRAIN)]:
+        return files
+    tables = ((path, int((own & is_dealt).sum())) for path, own in records.columns.joined.items())
+    return [(path, n) for path, n in tables if n and table_split(path) not in (None, TRAIN)]
 
 
 def _split_columns(records: ScannedRecords) -> list[str]:
