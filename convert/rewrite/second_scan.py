@@ -27,7 +27,7 @@ from tarfold.shards.arrays import cut_runs
 from tarfold.shards.copying import pickle_function, state_of
 from tarfold.shards.format.features import Feature
 from tarfold.shards.records.pictures import as_pictures
-from tarfold.shards.records.record import BadValueError, Place, Record
+from tarfold.shards.records.record import BadValueError, FeatureId, Place, Record
 from tarfold.shards.records.specs import Spec
 from tarfold.shards.records.values import samples_of
 
@@ -57,6 +57,12 @@ class ScannedSource:
         held, specs = {one.source_name for one in self.features}, self.source_options.all_specs
         return {name: spec for name, spec in specs.items() if spec.is_picture and name not in held}
 
+    @cached_property
+    def _npy_images(self) -> set[FeatureId]:
+        """The sources' images that are .npy files."""
+        images = (one for one in self.features if one.content == "image")
+        return {one.source for one in images if "npy" in one.formats}
+
     def rewrite(self, rewrites: Sequence[Rewrite], rows: NDArray[Any]) -> Results:
         """Read the records of some rows, apply the rewrites in turn, and scan the results."""
         by_name = {feature.name: feature for feature in self.features}
@@ -84,17 +90,11 @@ class ScannedSource:
 
     def _with_pictures(self, record: Record) -> Record:
         """Make files of a result's new pictures, and of arrays in the place of .npy images."""
-        were = {
-            one.source for one in self.features if one.content == "image" and "npy" in one.formats
-        }
         made: Record = {}
         for key, value in record.items():
             spec = self.new_pictures.get(key[0])
-            if (
-                key in were
-                and value.type == "array"
-                and {one.ndim for one in value.items} <= {2, 3}
-            ):
+            replaces_image = key in self._npy_images and value.type == "array"
+            if replaces_image and {one.ndim for one in value.items} <= {2, 3}:
                 spec = Spec("image")
             made |= as_pictures(key[0], spec, value) if spec else {key: value}
         return made
