@@ -1,10 +1,10 @@
 """Noticing a mistyped label, id or group at the first records, and not after the whole scan."""
 
 from collections.abc import Iterator
-from difflib import get_close_matches
 from functools import partial
 
 from tarfold.convert.scan.scanner import wanted_runs
+from tarfold.convert.schema.suggest import similar_name
 from tarfold.convert.sources.protocol import Reading, ScatteredError, SourceFile
 from tarfold.convert.task import Task
 from tarfold.shards.errors import DataError, StorageError, command_flag, some
@@ -17,7 +17,6 @@ _LEAST_BYTES = 4 * 2**20
 _RECORDS_PER_FILE, _BYTES_PER_FILE = 100, 2**25
 #: Files are read side by side only as far as their first records fit in this.
 _BYTES_AT_ONCE = 2**28
-_ALIKE = 0.7
 
 
 def check_roles(task: Task) -> Iterator[str]:
@@ -46,11 +45,10 @@ def check_roles(task: Task) -> Iterator[str]:
                     return
     except (DataError, StorageError, ScatteredError):  # the scan will say what is wrong
         return
-    by_folded = {name.casefold(): name for name in seen}
     for name in sorted(flags.keys() - seen):
         what = f"no feature named {name!r} is in the first records of {task.where}"
-        if alike := get_close_matches(name.casefold(), by_folded, 1, _ALIKE):
-            fix = command_flag(flags[name], by_folded[alike[0]])
+        if alike := similar_name(name, seen):
+            fix = command_flag(flags[name], alike)
             raise DataError(what, found=some(sorted(seen), 20), fix=fix)
         yield f"{what}; if {flags[name]} is mistyped, stop now. They have {some(sorted(seen), 20)}"
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +11,7 @@ from tarfold.convert.records.marks import ROUNDING, Mark
 from tarfold.convert.schema.blanks import settled
 from tarfold.convert.schema.meaning import Meaning, find_meaning
 from tarfold.convert.schema.statistics import FeatureStats
-from tarfold.convert.schema.suggest import suggest_id, suggest_label
+from tarfold.convert.schema.suggest import similar_name, suggest_id, suggest_label
 from tarfold.convert.sources.inflate import RestartFinder
 from tarfold.convert.sources.protocol import Reading, SourceFile
 from tarfold.shards.arrays import Ints
@@ -233,15 +232,14 @@ def _stem(name: str, taken: set[str]) -> str:
 
 def _no_such_feature(name: str, flag: str, where: str, schema: Schema) -> DataError:
     present = [feature for feature in schema.features if feature.present]
-    by_folded = {feature.name.casefold(): feature.name for feature in present}
-    guesses = [by_folded[match] for match in get_close_matches(name.casefold(), by_folded, 1, 0.7)]
+    guess = similar_name(name, (feature.name for feature in present))
     suggest = {"--label": suggest_label, "--id": suggest_id}.get(flag)
-    if suggest and (suggestion := suggest(present, schema.stats)):
-        guesses.append(suggestion)
+    if suggest and not guess:
+        guess = suggest(present, schema.stats)
     return DataError(
         f"no feature named {name!r} has a value in {where}",
         found=some([schema.describe(feature) for feature in present], 20),
-        fix=command_flag(flag, guesses[0]) if guesses else f"one of these names after {flag}",
+        fix=command_flag(flag, guess) if guess else f"one of these names after {flag}",
     )
 
 

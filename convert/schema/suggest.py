@@ -1,7 +1,8 @@
 """Suggesting a label, an id and a group, for `inspect` and for error messages."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 from tarfold.convert.records.record import MAX_KEPT_BYTES, MAX_KEPT_ITEMS
@@ -26,6 +27,7 @@ _GROUP_WORDS = (
 _NUMBER_WORDS = {"id", "uid", "name", "number", "no", "idx", "index", "code"}
 _LEAST_GROUPS, _MOST_HOT = 5, 2048
 _FLOATS = ("float", "double")
+_ALIKE = 0.7
 #: As TensorFlow's Object Detection API writes them.
 OBJECT_LABELS = ("image/object/class/label", "image/object/class/text")
 
@@ -118,6 +120,13 @@ def _key_tallies(
 def is_named_like_a_role(name: str) -> bool:
     """Say whether a feature of this name could be suggested as the label or the group."""
     return bool({*_LABEL_WORDS, *_GROUP_WORDS}.intersection(name_words(name)))
+
+
+def similar_name(name: str, names: Iterable[str]) -> str | None:
+    """Choose the one among `names` that a mistyped name may mean."""
+    by_folded = {one.casefold(): one for one in names}
+    matches = get_close_matches(name.casefold(), by_folded, 1, _ALIKE)
+    return by_folded[matches[0]] if matches else None
 
 
 def _best_named(names: Sequence[str], wanted: Sequence[str]) -> str | None:
