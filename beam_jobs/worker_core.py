@@ -30,7 +30,7 @@ def provide_core() -> str:
 
 
 def provide_core_for(host: Host) -> None:
-    """Do the same for a job's step. Without the core, leave a note in the job's work folder."""
+    """Provide the core for a job's step. If that fails, leave a note in its work folder."""
     if not (reason := provide_core()):
         return
     with _LOCK:

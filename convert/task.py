@@ -102,6 +102,7 @@ class Task:
     #: What the sources' metadata say of their features, and of the names of their classes.
     described: Mapping[str, Spec] = field(default_factory=dict)
     class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    #: What those metadata say of lists and gaps, which no reader will note.
     marks: tuple[tuple[FeatureId, Mark], ...] = ()
 
     # The destination sets the rest.

@@ -43,7 +43,7 @@ class Survey:
     estimated_records: int | None
     #: For each file that was read: the least and the greatest number of each feature.
     ranges: list[dict[str, tuple[Any, Any]]]
-    #: And its features, by its path.
+    #: The names of the features in each file of records or rows that was read, by its path.
     features: dict[str, frozenset[str]]
     #: By the holdout, or under "" for the others: the statistics of the features of one value.
     by_split: dict[str, dict[str, FeatureStats]]

@@ -100,7 +100,7 @@ class ScannedSource:
         return made
 
     def rewrite_with_copy(self, pickled: bytes, rows: NDArray[Any]) -> Results | None:
-        """Do the same with a copy of the rewrites. Return None if the originals must do it."""
+        """Call `rewrite` with a copy of the rewrites. Return None if the originals must do it."""
         with suppress(Exception):  # the originals then raise it, where a debugger can go
             rewrites = pickle.loads(pickled)
             before = state_of(rewrites)

@@ -27,7 +27,7 @@ _MASK = re.compile(
 class ItemKind(NamedTuple):
     """The content, file format and type of an image, sound or array. Statistics group by it."""
 
-    #: "image", "frames" (an animation or a stack of pages), "audio", "tensor" or "npy".
+    #: "image", "frames" (an animation or a stack of pages), "audio", "tensor", "npy" or "array".
     content: str
     format: str
     dtype: str

@@ -46,7 +46,7 @@ class Discovery:
 
     files: tuple[SourceFile, ...]
     catalogues: tuple[Catalogue, ...]
-    #: Of what seems missing or misread. What is left out is in the ledger.
+    #: These tell what seems missing or misread. What is left out is in the ledger.
     warnings: tuple[str, ...]
 
 
@@ -134,7 +134,7 @@ class _Search:
         self._known = known
         formats = [format for format in known if command in format.commands]
         self.listing, self._formats, self._keep_damaged = listing, formats, keep_damaged
-        #: Only where the file's name would not tell as much.
+        #: Why files are left out, where their names would not tell as much.
         self._reasons: dict[str, Reason] = {}
         self._entries = self._distinct(taken)
         self.catalogues = find_catalogues(listing.entries)

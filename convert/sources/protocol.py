@@ -36,10 +36,11 @@ class SampleFile:
 
     entry: Entry
     id: str
-    #: The feature that it becomes, and the sample's other files, such as a mask, by their features.
+    #: The feature that it becomes.
     feature: str
     #: The name of the folder that holds it.
     folder: str
+    #: The sample's other files, such as a mask, each after the name of its feature.
     others: tuple[tuple[str, Entry], ...] = ()
 
     @property

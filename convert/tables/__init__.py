@@ -1,1 +1,1 @@
-"""Stage 4: join the user's CSV and Parquet tables to the scanned records."""
+"""Stage 4: join the user's CSV, JSON Lines and Parquet tables to the scanned records."""
