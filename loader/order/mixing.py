@@ -160,9 +160,12 @@ class _Portion:
             yield slice(int(steps[0]), int(steps[-1]) + 1), epoch, int(self.given[steps[0]] % size)
 
     def _at(self, numbers: Ints) -> Ints:
-        epochs, places = np.divmod(numbers, self.order.tape.samples)
-        for epoch in np.unique(epochs).tolist():
-            found = self.order.at(epoch, places[epochs == epoch])
-            places[epochs == epoch] = self.order.redrawn(epoch, found)
-        positions: Ints = places
+        """Return the samples of these rising numbers, which count through all of its epochs."""
+        if self.order.tape.samples == 1:  # each number would be an epoch, with a shuffle to set up
+            return np.zeros_like(numbers)
+        epochs, places = np.divmod(numbers.ravel(), self.order.tape.samples)
+        distinct, counts = np.unique(epochs, return_counts=True)
+        for epoch, own in zip(distinct.tolist(), cut(places, counts), strict=True):
+            own[:] = self.order.redrawn(epoch, self.order.at(epoch, own))
+        positions: Ints = places.reshape(numbers.shape)
         return positions
