@@ -1,6 +1,6 @@
 """Decoding many images of one feature: the usual JPEGs in the core, and the rest one by one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -78,11 +78,10 @@ class ImageDecoder:
         if todo and self.has_native_jpegs:
             todo = self._decode_jpegs(job, todo)
         # Planning costs as much for a few images as for many, so it is done once if it can be.
-        is_alike = todo and not (varies(self.feature.shape) or self.has_jpegs)
-        extents = (
-            np.tile(Extent(*self.feature.item_shape[:2]), (len(job.outs), 1)) if is_alike else None
-        )
-        ahead = None if extents is None else self.plan(job, range(len(job.outs)), extents)
+        ahead = None
+        if todo and not (varies(self.feature.shape) or self.has_jpegs):
+            extents = np.tile(Extent(*self.feature.item_shape[:2]), (len(job.outs), 1))
+            ahead = self.plan(job, range(len(job.outs)), extents)
         job.threads.share_out(partial(self._decode_others, job, ahead), todo)
 
     def decode_whole(self, members: Members, threads: Threads) -> list[Decoded | None]:
@@ -112,6 +111,26 @@ class ImageDecoder:
             for at, size in zip(numbers, plan.sizes.tolist(), strict=True):
                 job.outs[at] = np.empty((*size, self.feature.item_shape[2]), self.dtype(job.ending))
         return job.outs if len(numbers) == len(job.outs) else [job.outs[at] for at in numbers]
+
+    def frame(
+        self,
+        job: ImageJob,
+        images: Mapping[int, Decoded],
+        workers: CoreThreads = None,
+        ahead: Plan | None = None,
+    ) -> None:
+        """Plan and run some decoded images, which are given by their numbers in the job.
+
+        `ahead` is a plan for the whole job. It is used if it has guessed their sizes right.
+        """
+        if not (numbers := list(images)):
+            return
+        job.extents[numbers] = extents = np.array([image.extent for image in images.values()])
+        plan = ahead and ahead.only(numbers)
+        if plan is None or (plan.regions[:, :2] != extents[:, :2]).any():
+            plan = self.plan(job, numbers, extents)
+        pairs = zip(images.values(), plan.regions[:, SCALE].tolist(), strict=True)
+        self.run(job, numbers, plan, [image.levels[scale] for image, scale in pairs], workers)
 
     def run(
         self,
@@ -192,14 +211,7 @@ class ImageDecoder:
                 job.errors[at] = image
             else:
                 images[at] = image
-        if not (done := list(images)):
-            return
-        job.extents[done] = extents = np.array([image.extent for image in images.values()])
-        plan = ahead and ahead.only(done)
-        if plan is None or (plan.regions[:, :2] != extents[:, :2]).any():
-            plan = self.plan(job, done, extents)
-        pairs = zip(images.values(), plan.regions[:, SCALE].tolist(), strict=True)
-        self.run(job, done, plan, [image.levels[scale] for image, scale in pairs])
+        self.frame(job, images, ahead=ahead)
 
     def _decode_one(self, data: memoryview, seed: int) -> Decoded:
         scales = partial(self.framing.scales_at, self.feature, seed=seed)

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from tarfold.loader.decode.crops import SCALE
 from tarfold.loader.decode.images import ImageDecoder, ImageJob
-from tarfold.loader.decode.pixels import Decoded
 from tarfold.shards.arrays import Ints, cut_runs
 
 #: Whole images are held for so many bytes at a time.
@@ -50,15 +48,6 @@ def _frame_each(
         by_number = dict(zip(group.tolist(), whole, strict=True))
         uses = {at: by_number[which[at]] for at in np.flatnonzero(np.isin(which, group)).tolist()}
         broken += (at for at, image in uses.items() if image is None)
-        _frame(decoder, job, {at: image for at, image in uses.items() if image is not None})
+        decoded = {at: image for at, image in uses.items() if image is not None}
+        decoder.frame(job, decoded, job.threads.workers)
     return broken
-
-
-def _frame(decoder: ImageDecoder, job: ImageJob, images: dict[int, Decoded]) -> None:
-    if not (numbers := list(images)):
-        return
-    job.extents[numbers] = extents = np.array([image.extent for image in images.values()])
-    plan = decoder.plan(job, numbers, extents)
-    pairs = zip(images.values(), plan.regions[:, SCALE].tolist(), strict=True)
-    levels = [image.levels[scale] for image, scale in pairs]
-    decoder.run(job, numbers, plan, levels, job.threads.workers)
