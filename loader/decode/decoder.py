@@ -211,13 +211,16 @@ class Decoder:
         run.failures.setdefault(run.first + owner, error)
 
 
+def has_ragged_rows(feature: Feature) -> bool:
+    """Say whether its items are arrays with differing counts of rows, as a step's boxes are."""
+    return feature.content == "array" and varies(feature.shape[:1])
+
+
 def _zeroed(item: Any, feature: Feature) -> Any:
-    """Return zeros of an item's shape, or nothing where lengths vary, as a step's boxes do."""
+    """Return zeros of an item's shape, or no rows at all where their count varies."""
     if not isinstance(item, np.ndarray):
         return type(item)()
-    return np.zeros_like(
-        item[:0] if feature.content == "array" and varies(feature.shape[:1]) else item
-    )
+    return np.zeros_like(item[:0] if has_ragged_rows(feature) else item)
 
 
 def flat_numbers(feature: Feature, run: SampleRun) -> tuple[NDArray[Any], Ints]:

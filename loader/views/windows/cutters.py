@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tarfold.loader.decode.decoder import has_ragged_rows
 from tarfold.loader.decode.sounds import SoundOptions
 from tarfold.loader.views.selection import Selection
 from tarfold.loader.views.sizes import lengths_of
@@ -19,7 +20,7 @@ from tarfold.loader.views.windows.offsets import Coverage, Offsets, Windows
 from tarfold.shards.arrays import Ints, edges_of, spans
 from tarfold.shards.arrow import as_lists, firsts, lengths
 from tarfold.shards.errors import DataError
-from tarfold.shards.format.features import Feature, Span, varies
+from tarfold.shards.format.features import Feature, Span
 from tarfold.shards.format.index import feature_column
 from tarfold.shards.format.members import npy_numbers, unzipped
 from tarfold.shards.reading.members import Members, MemberSources
@@ -190,7 +191,7 @@ class MemberCutter(Cutter):
         return add
 
     def _described(self, plain: Feature) -> Feature:
-        if self.offsets.zeroes and plain.content == "array" and varies(plain.shape[:1]):
+        if self.offsets.zeroes and has_ragged_rows(plain):  # whose zeroed steps have no rows
             return replace(plain, shape=((0, plain.item_shape[0]), *plain.shape[1:]))
         return plain
 
