@@ -8,10 +8,10 @@ import pyarrow as pa
 from tarfold.loader.decode.sounds import SoundOptions
 from tarfold.loader.prefetch.threads import thread_pools
 from tarfold.loader.views.selection import Selection
-from tarfold.loader.views.sizes import lengths_of
+from tarfold.loader.views.sizes import has_even_steps, lengths_of
 from tarfold.shards.arrays import cut_runs, spans
 from tarfold.shards.arrow import as_lists, firsts
-from tarfold.shards.format.features import Feature, varies
+from tarfold.shards.format.features import Feature
 from tarfold.shards.reading.reader import Reader
 from tarfold.shards.reading.stretches import StretchReader
 from tarfold.shards.reading.stretches.stored import RUN_BYTES, StoredFeature, Stretches
@@ -29,8 +29,7 @@ def can_read_alone(selection: Selection, feature: Feature) -> bool:
     if feature.content in ("text", "bytes"):
         return len(feature.list_axes) < 2
     is_one = feature.storage == "packed" or not feature.list_axes
-    is_even = feature.step_values > 0 and not varies(feature.step_shape)
-    return is_one and is_even and feature.content != "encoded"
+    return is_one and has_even_steps(feature) and feature.content != "encoded"
 
 
 def read_alone(selection: Selection, feature: Feature) -> Iterator[pa.Array]:

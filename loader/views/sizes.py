@@ -41,6 +41,11 @@ def size_columns(selection: Selection) -> dict[str, Callable[[], Ints]]:
     return columns
 
 
+def has_even_steps(feature: Feature) -> bool:
+    """Say whether all steps have one shape, which is not empty."""
+    return feature.step_values > 0 and not varies(feature.step_shape)
+
+
 def lengths_of(selection: Selection, feature: Feature, sounds: SoundOptions) -> Ints:
     """Return what `NAME.length` would be for each sample, before any truncation."""
     reader, rows = selection.reader, selection.rows
@@ -71,8 +76,7 @@ def _measure(selection: Selection, feature: Feature, sounds: SoundOptions) -> In
         return np.asarray(counts.fill_null(0), np.int64)
     if feature.storage == "packed":
         return _packed_lengths(selection, feature, feature.item_bytes)
-    has_rows = feature.content == "array" and feature.step_values and not varies(feature.step_shape)
-    if has_rows and not reader.manifest.roots:
+    if feature.content == "array" and has_even_steps(feature) and not reader.manifest.roots:
         row_bytes = np.dtype(feature.stored_dtype).itemsize * feature.step_values
         return _packed_lengths(selection, feature, row_bytes)
     return _read(selection, feature, partial(_of_values, selection, feature))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tarfold.loader.views.selection import Selection
+from tarfold.loader.views.sizes import has_even_steps
 from tarfold.loader.views.windows.cutters import (
     Cutter,
     ListCutter,
@@ -43,12 +44,11 @@ def cutters_for(selection: Selection, offsets: Mapping[str, Any], edge: Edge) ->
 
 
 def _cutter(feature: Feature, offsets: Offsets, selection: Selection) -> Cutter:
-    is_even = bool(feature.step_values) and not varies(feature.step_shape)
     if feature.storage == "members" and len(feature.list_axes) == 1:
         return MemberCutter(feature, offsets)
     if feature.content == "audio" and not feature.list_axes:
         return SoundCutter.of(feature, offsets, selection)
-    if is_even and not (feature.storage == "members" and feature.list_axes):
+    if has_even_steps(feature) and not (feature.storage == "members" and feature.list_axes):
         if feature.content in ("number", "array"):
             return NumberCutter(feature, offsets)
         if feature.content == "encoded":
