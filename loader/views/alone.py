@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from tarfold.loader.decode.sounds import SoundOptions
 from tarfold.loader.prefetch.threads import thread_pools
+from tarfold.loader.views.found import RECORDS_AT_ONCE, FoundRecords
 from tarfold.loader.views.selection import Selection
 from tarfold.loader.views.sizes import has_even_steps, lengths_of
 from tarfold.shards.arrays import cut_runs, spans
@@ -14,10 +15,8 @@ from tarfold.shards.arrow import as_lists, firsts
 from tarfold.shards.format.features import Feature
 from tarfold.shards.reading.reader import Reader
 from tarfold.shards.reading.stretches import StretchReader
-from tarfold.shards.reading.stretches.stored import RUN_BYTES, StoredFeature, Stretches
+from tarfold.shards.reading.stretches.stored import RUN_BYTES, Stretches
 from tarfold.shards.storage.store import small_requests
-
-_RECORDS_AT_ONCE = 1024
 
 
 def can_read_alone(selection: Selection, feature: Feature) -> bool:
@@ -34,18 +33,15 @@ def can_read_alone(selection: Selection, feature: Feature) -> bool:
 
 def read_alone(selection: Selection, feature: Feature) -> Iterator[pa.Array]:
     """Yield each sample's value, a run of samples at a time. An absent one is null."""
-    reader, stored = selection.reader.of_dataset, selection.reader.originals[feature.name]
     present = selection.presence(feature)
     lengths = lengths_of(selection, feature, SoundOptions()) if feature.has_length else present * 1
     totals = lengths * feature.step_values
-    with thread_pools(read=small_requests(reader.store)) as (pool,):
-        for run in cut_runs(totals * 8, _RECORDS_AT_ONCE, RUN_BYTES):
-            rows = selection.rows.at(np.arange(run.start, run.stop))
-            found = reader.look_up_steps(rows, [stored], pool)
-            stretches = StretchReader(StoredFeature(reader, rows, found, stored, totals[run], pool))
-            steps = (_numbers if feature.dtype else _strings)(
-                stretches, Stretches.whole(totals[run])
-            )
+    read = _numbers if feature.dtype else _strings
+    with thread_pools(read=small_requests(selection.reader.store)) as (pool,):
+        for run in cut_runs(totals * 8, RECORDS_AT_ONCE, RUN_BYTES):
+            positions = np.arange(run.start, run.stop)
+            records = FoundRecords.of(selection, positions, lengths[run], [feature.name], pool)
+            steps = read(records.reader_of(feature, totals[run]), Stretches.whole(totals[run]))
             count = totals[run].sum()
             for size, _ in reversed(feature.step_shape):
                 steps = as_lists(steps, np.full(count := count // size, size))

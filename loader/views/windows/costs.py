@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from tarfold.loader.views.found import FoundRecords
 from tarfold.loader.views.selection import Selection
-from tarfold.loader.views.windows.cutters import Cutter, FoundRecords
+from tarfold.loader.views.windows.cutters import Cutter
 from tarfold.shards.arrays import Ints
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.restarts import SPACING

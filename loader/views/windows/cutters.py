@@ -1,8 +1,7 @@
 """A cutter for each kind of feature, which makes its windows look like stored values."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from concurrent.futures import Executor
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from tarfold.loader.decode.decoder import has_ragged_rows
 from tarfold.loader.decode.sounds import SoundOptions
+from tarfold.loader.views.found import FoundRecords
 from tarfold.loader.views.selection import Selection
 from tarfold.loader.views.sizes import lengths_of
 from tarfold.loader.views.windows.offsets import Coverage, Offsets, Windows
@@ -23,12 +23,12 @@ from tarfold.shards.errors import DataError
 from tarfold.shards.format.features import Feature, Span
 from tarfold.shards.format.index import feature_column
 from tarfold.shards.format.members import npy_numbers, unzipped
-from tarfold.shards.reading.members import Members, MemberSources
+from tarfold.shards.reading.members import Members
 from tarfold.shards.reading.ragged import Even, RaggedColumn, make_column
 from tarfold.shards.reading.raw import SoundOpener
-from tarfold.shards.reading.reader import FoundRows, KeptImages
+from tarfold.shards.reading.reader import KeptImages
 from tarfold.shards.reading.stretches import StretchReader
-from tarfold.shards.reading.stretches.stored import StoredFeature, Stretches
+from tarfold.shards.reading.stretches.stored import Stretches
 from tarfold.shards.records.strings import Strings
 
 #: Numbers between a window's offsets are read too, up to so many.
@@ -37,61 +37,6 @@ _GAP_VALUES = 1024
 _MANY_OFFSETS = 64
 #: A guess at what a text, or a file of unknown size, takes.
 _FILE_BYTES = 512
-
-
-@dataclass(frozen=True)
-class FoundRecords:
-    """The records that some windows lie in, looked up in the indexes."""
-
-    selection: Selection
-    #: For each record: where it is in that selection, in the dataset and in the own columns.
-    positions: Ints
-    rows: Ints
-    entries: Ints
-    #: Each one's count of steps.
-    lengths: Ints
-    found: FoundRows
-    pool: Executor
-
-    @classmethod
-    def of(
-        cls,
-        selection: Selection,
-        positions: Ints,
-        lengths: Ints,
-        names: Iterable[str],
-        pool: Executor,
-    ) -> "FoundRecords":
-        """Look up the named features of the records at some positions, which have these lengths."""
-        rows, entries = selection.rows.at(positions), selection.rows.entries_at(positions)
-        stored = list(filter(None, map(selection.reader.originals.get, names)))
-        found = selection.reader.of_dataset.look_up_steps(rows, stored, pool)
-        return cls(selection, positions, rows, entries, lengths, found, pool)
-
-    @property
-    def no_sources(self) -> MemberSources:
-        """The sources of members that have no bytes."""
-        return self.selection.reader.of_dataset.sources_of([])
-
-    def reader_of(self, feature: Feature, totals: Ints) -> StretchReader:
-        """Make the reader of a feature, of which each record has so many items or values."""
-        reader = self.selection.reader
-        stored = reader.originals[feature.name]
-        return StretchReader(
-            StoredFeature(reader.of_dataset, self.rows, self.found, stored, totals, self.pool)
-        )
-
-    def lists(self, feature: Feature) -> pa.Array:
-        """Return a feature's column of the index, or the own column in its place."""
-        name = feature_column(feature) or ""
-        if own := self.selection.reader.columns.get(name):
-            return own.as_arrow(self.entries)
-        numbers, others = self.found.values([name])
-        return (
-            others[name]
-            if others
-            else as_lists(pa.array(numbers[name].items), numbers[name].counts)
-        )
 
 
 @dataclass

@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from tarfold.loader.views.found import FoundRecords
 from tarfold.loader.views.selection import Selection
-from tarfold.loader.views.windows.cutters import Adder, FoundRecords, WindowValues
+from tarfold.loader.views.windows.cutters import Adder, WindowValues
 from tarfold.loader.views.windows.offsets import Windows
 from tarfold.shards.format.features import Feature, varies
 from tarfold.shards.format.index import feature_column

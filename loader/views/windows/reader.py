@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from tarfold.loader.fetch.own import LABEL_COLUMN
+from tarfold.loader.views.found import FoundRecords
 from tarfold.loader.views.selection import Selection
-from tarfold.loader.views.windows.cutters import Adder, Cutter, FoundRecords, WindowValues
+from tarfold.loader.views.windows.cutters import Adder, Cutter, WindowValues
 from tarfold.loader.views.windows.extras import Extra
 from tarfold.loader.views.windows.offsets import Numbering
 from tarfold.shards.arrays import Ints, cut

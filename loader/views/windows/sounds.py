@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarfold.loader.prefetch.threads import thread_pools
+from tarfold.loader.views.found import RECORDS_AT_ONCE, FoundRecords
 from tarfold.loader.views.selection import Selection
 from tarfold.loader.views.windows.cutters import (
     Adder,
     Cutter,
-    FoundRecords,
     WindowValues,
     cut_numbers,
 )
@@ -33,7 +33,6 @@ from tarfold.shards.reading.stretches import StretchReader
 #: Files are fetched ahead, so many at a time, until they take so many bytes. Of the others, a few
 #: are kept once they have been used.
 _FILES_AT_ONCE, _BYTES_AHEAD, _FILES_KEPT = 16, 2**28, 4
-_RECORDS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -168,8 +167,8 @@ def _measured(feature: Feature, selection: Selection) -> Ints:
             found[position] = sound.frames, sound.rate
 
     with thread_pools(read=selection.reader.store.concurrency) as (pool,):
-        for start in range(0, len(has_sound), _RECORDS_AT_ONCE):
-            positions = has_sound[start : start + _RECORDS_AT_ONCE]
+        for start in range(0, len(has_sound), RECORDS_AT_ONCE):
+            positions = has_sound[start : start + RECORDS_AT_ONCE]
             ones = np.ones_like(positions)
             records = FoundRecords.of(selection, positions, ones, [feature.name], pool)
             reader = records.reader_of(feature, ones)
