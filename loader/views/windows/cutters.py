@@ -191,18 +191,17 @@ class NpyCutter(NumberCutter):
     def _read(self, records: FoundRecords, wanted: Stretches) -> NDArray[Any]:
         reader, pieces = records.reader_of(self.source, records.lengths), []
         for record in np.unique(wanted.records).tolist():
-            own, numbers = (
-                wanted.only(wanted.records == record),
-                self._numbers(records, reader, record),
-            )
+            own = wanted.only(wanted.records == record)
+            numbers = self._numbers(records, reader, record)
             pieces.append(Strings.runs(numbers, own.starts, own.counts).joined())
         return np.concatenate(pieces).view(np.dtype(self.source.dtype))
 
     def _numbers(self, records: FoundRecords, reader: StretchReader, record: int) -> NDArray[Any]:
         data = reader.blocks(record).joined().data.tobytes()
+        size = records.lengths[record] * self.source.step_values
         with suppress(ValueError):
             array = npy_numbers(unzipped(self.source.source_name, data))
-            if array is not None and array.size == self._totals(records)[record]:
+            if array is not None and array.size == size:
                 return array.ravel().astype(self.source.dtype)
         where = records.selection.reader.stored.describe(int(records.rows[record]))
         what = f"{self.source.name!r} of {where} is no whole .npy file"
