@@ -19,7 +19,7 @@ from tarfold.shards.format.features import Feature
 from tarfold.shards.format.index import soft_column
 from tarfold.shards.format.manifest import Manifest
 from tarfold.shards.reading.indexes import MembersKey
-from tarfold.shards.reading.members import INLINE, Members
+from tarfold.shards.reading.members import Members
 from tarfold.shards.reading.ragged import RaggedColumn, make_column
 from tarfold.shards.reading.raw import RawSamples
 from tarfold.shards.reading.reader import FoundRows, KeptImages
@@ -38,19 +38,16 @@ class WindowReader:
     along: Sequence[Feature]
 
     @cached_property
-    def extras(self) -> dict[str, Extra]:
-        """By their names, the larger stored features that a loader may ask for."""
-        others = (one for one in self.records.features if one.name not in self.by_default)
-        return {one.name: Extra(one, self.records) for one in others if Extra.suits(one)}
-
-    @cached_property
     def by_default(self) -> set[str]:
         """The names of the features that a window has unless others are asked for."""
         return {*self.cutters, *(one.name for one in self.along)}
 
     @cached_property
     def _fetchers(self) -> dict[str, Cutter | Extra]:
-        return {**self.extras, **self.cutters}
+        """By name: the cutters, and the larger stored features that a loader may ask for."""
+        others = (one for one in self.records.features if one.name not in self.by_default)
+        extras = {one.name: Extra(one, self.records) for one in others if Extra.suits(one)}
+        return {**extras, **self.cutters}
 
     @cached_property
     def manifest(self) -> Manifest:
@@ -86,14 +83,14 @@ class WindowReader:
     def fetch(
         self,
         rows: Ints,
-        features: Sequence[Feature] | None,
-        pool: Executor = INLINE,
-        decoded: Mapping[str, KeptImages] | None = None,
-        slices: Ints | None = None,
-        found: FoundRows | None = None,
+        features: Sequence[Feature],
+        pool: Executor,
+        decoded: Mapping[str, KeptImages] | None,
+        slices: Ints | None,
+        found: FoundRows | None,
     ) -> "_FetchedWindows":
         """Fetch these windows' features. Each record is looked up once."""
-        assert features is not None and slices is None and found is None
+        assert slices is None and found is None
         windows = self.numbering.find(rows)
         positions, owners = np.unique(windows.records, return_inverse=True)
         lengths, names = self.numbering.lengths[positions], [one.name for one in features]
