@@ -19,7 +19,6 @@ from tarfold.loader.batch.padding import listed_lengths
 from tarfold.loader.batch.specs import ColumnSpec, require_fill
 from tarfold.loader.batch.task import BatchPart, BatchSamples
 from tarfold.loader.decode.decoder import Decoder, SampleRun, flat_numbers
-from tarfold.loader.decode.framing import Framing
 from tarfold.loader.decode.sounds import SoundOptions
 from tarfold.loader.fetch.pieces import Pieces
 from tarfold.loader.order.packing import Packing
@@ -192,7 +191,7 @@ def _fills(features: Sequence[Feature], given: Mapping[str, Any]) -> tuple[float
 
 def _warn_of_broken(selection: Selection, feature: Feature, rows: Ints) -> None:
     """Warn of files that cannot be decoded, among these rows that seem to have no values."""
-    decoder = selection.decoder([feature], Framing(), SoundOptions())
+    decoder = selection.decoder_of(feature)
     failures: dict[int, DecodeError] = {}
     if len(rows):
         decoder.values(

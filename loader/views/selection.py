@@ -102,6 +102,10 @@ class Selection:
         by_key = {feature.key: feature for feature in features}
         return Decoder(self.reader, by_key, self.decodes, framing, images, cached, sounds)
 
+    def decoder_of(self, feature: Feature) -> Decoder:
+        """Make the decoder of one feature, with no loader's options, and even with decode=False."""
+        return replace(self, decodes=True).decoder([feature], Framing(), SoundOptions())
+
     def fetch(self, positions: Ints, feature: Feature, pool: Executor = INLINE) -> RawSamples:
         """Fetch one feature of the samples at these positions."""
         rows, entries = self.rows.at(positions), self.rows.entries_at(positions)

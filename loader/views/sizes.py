@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,6 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tarfold.loader.decode.decoder import SampleRun
-from tarfold.loader.decode.framing import Framing
 from tarfold.loader.decode.sounds import SoundOptions
 from tarfold.loader.fetch.table import read_columns
 from tarfold.loader.prefetch.threads import thread_pools
@@ -128,7 +126,7 @@ def runs_of(selection: Selection, feature: Feature) -> Iterator[SampleRun]:
 
 
 def _of_values(selection: Selection, feature: Feature, run: SampleRun) -> list[int]:
-    decoder = replace(selection, decodes=True).decoder([feature], Framing(), SoundOptions())
+    decoder = selection.decoder_of(feature)
     return [0 if value is None else len(value) for value in decoder.values(feature, run)]
 
 

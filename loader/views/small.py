@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,8 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tarfold.loader.decode.framing import Framing
-from tarfold.loader.decode.sounds import SoundOptions
 from tarfold.loader.fetch.table import read_columns
 from tarfold.loader.order.rows import RowRuns
 from tarfold.loader.views.alone import can_read_alone, read_alone
@@ -77,7 +74,7 @@ def read_values(selection: Selection, feature: Feature) -> pa.ChunkedArray:
     kind = _type_of(feature)
     if can_read_alone(selection, feature):
         return pa.chunked_array([one.cast(kind) for one in read_alone(selection, feature)], kind)
-    decoder = replace(selection, decodes=True).decoder([feature], Framing(), SoundOptions())
+    decoder = selection.decoder_of(feature)
     parts, errors = [], []
     for run in runs_of(selection, feature):
         own = decoder.values(feature, run)
