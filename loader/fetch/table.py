@@ -62,7 +62,7 @@ def read_table(
 
     def column(name: str) -> pa.Array:
         if name == INDEX:
-            return pa.array(spans(rows.starts, rows.counts))
+            return pa.array(rows.as_array())
         if name == FOLD:
             return pa.array(row_folds(reader, rows))
         if name == SOURCE:
@@ -146,7 +146,7 @@ def _large(kind: pa.DataType) -> pa.DataType:
 def source_order(reader: ViewReader, rows: RowRuns) -> Ints:
     """Sort the view's positions by file and record, with each sample once."""
     table = read_columns(reader, rows, ["source", "record"])
-    _, once = np.unique(spans(rows.starts, rows.counts), return_index=True)
+    _, once = np.unique(rows.as_array(), return_index=True)
     order = np.lexsort((table["record"].to_numpy()[once], _sources(reader, rows, table)[once]))
     return once[order]
 

@@ -46,6 +46,10 @@ class RowRuns:
         run = self._runs(positions)
         return self.starts[run] + positions - self.edges[run]
 
+    def as_array(self) -> Ints:
+        """Return the row at every position."""
+        return spans(self.starts, self.counts)
+
     def entries_at(self, positions: Ints) -> Ints:
         """Return the entries at these positions. Without own columns, they mean nothing."""
         return positions if self.entries is None else self.entries[positions]

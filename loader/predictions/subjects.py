@@ -12,13 +12,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tarfold.loader.fetch.own import ViewReader
-from tarfold.loader.fetch.table import source_order
 from tarfold.loader.order.rows import RowRuns
 from tarfold.loader.predictions.origin import origin_of
 from tarfold.loader.views.selection import Selection
 from tarfold.loader.views.view import NO_SAMPLES, SingleView
 from tarfold.loader.views.windows import WINDOWS_OF, WindowView
-from tarfold.shards.arrays import Ints, spans
+from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import UsageError
 from tarfold.shards.format.features import DATASET, RECORD, STEP
 from tarfold.shards.format.manifest import digest
@@ -142,7 +141,7 @@ class _Samples(Subjects):
 
     def listing(self, id_column: str | None) -> Listing:
         ordered = self.records.in_source_order()
-        return Listing(ordered.rows.at(np.arange(len(ordered))), pa.array(ordered.ids()), {})
+        return Listing(ordered.rows.as_array(), pa.array(ordered.ids()), {})
 
 
 @dataclass(frozen=True)
@@ -172,10 +171,10 @@ class _Windows(Subjects):
 
     def listing(self, id_column: str | None) -> Listing:
         records, rows = self.records, self.view.selection.rows
-        windows = self.view.reader.numbering.find(spans(rows.starts, rows.counts))
+        windows = self.view.reader.numbering.find(rows.as_array())
         keys = records.rows.at(windows.records) << _STEP_BITS | windows.steps
-        ordered = records.select(source_order(records.reader, records.rows))
-        in_order = ordered.rows.at(np.arange(len(ordered)))
+        ordered = records.in_source_order()
+        in_order = ordered.rows.as_array()
         sorter = in_order.argsort()
         ranks = sorter[in_order.searchsorted(keys >> _STEP_BITS, sorter=sorter)]
         once = np.unique(ranks << _STEP_BITS | windows.steps, return_index=True)[1]

@@ -14,7 +14,7 @@ from tarfold.loader.decode.sounds import SoundOptions
 from tarfold.loader.fetch.table import read_columns
 from tarfold.loader.prefetch.threads import thread_pools
 from tarfold.loader.views.selection import Selection
-from tarfold.shards.arrays import Ints, spans
+from tarfold.shards.arrays import Ints
 from tarfold.shards.arrow import holds
 from tarfold.shards.format.features import Feature, varies
 from tarfold.shards.format.index import HELD, feature_column, length_column
@@ -51,7 +51,7 @@ def lengths_of(selection: Selection, feature: Feature, sounds: SoundOptions) -> 
     if not (stored and any(shard.steps for shard in reader.manifest.shards)):
         return _measure(selection, feature, sounds)
     with thread_pools(read=small_requests(reader.store)) as (pool,):
-        lengths = reader.of_dataset.count_steps(spans(rows.starts, rows.counts), stored, pool)
+        lengths = reader.of_dataset.count_steps(rows.as_array(), stored, pool)
     if (is_unknown := lengths == UNKNOWN).any():
         lengths[is_unknown] = _measure(selection.select(is_unknown), feature, sounds)
     return lengths

@@ -34,7 +34,7 @@ from tarfold.loader.views.windows.offsets import FARTHEST, Edge, Numbering
 from tarfold.loader.views.windows.reader import WindowReader
 from tarfold.loader.views.windows.table import window_table
 from tarfold.shards.arguments import by_name, one_of, whole_number, wrong
-from tarfold.shards.arrays import Ints, spans
+from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import UsageError
 from tarfold.shards.format.features import INLINE_NUMBERS, LABEL, RECORD, STEP, Feature
 from tarfold.shards.format.manifest import digest
@@ -134,7 +134,7 @@ class WindowView(SingleView):
         return super().has_own_label or SampleView(self.records).has_own_label
 
     def keeping(self, records: Selection) -> "WindowView":
-        ours, theirs = (spans(one.rows.starts, one.rows.counts) for one in (self.records, records))
+        ours, theirs = (one.rows.as_array() for one in (self.records, records))
         return WindowView(self.selection.in_shards(np.flatnonzero(np.isin(ours, theirs)).tolist()))
 
     def edited(self, edit: Callable[[Selection], Selection]) -> "WindowView":

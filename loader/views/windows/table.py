@@ -13,7 +13,6 @@ from tarfold.loader.views.small import read_values
 from tarfold.loader.views.windows.makers import VALID
 from tarfold.loader.views.windows.reader import WindowReader
 from tarfold.shards.arguments import texts
-from tarfold.shards.arrays import spans
 from tarfold.shards.arrow import as_lists
 from tarfold.shards.errors import UsageError
 from tarfold.shards.format.features import FOLD, INDEX, LABEL, RECORD, SOURCE, STEP, free_name
@@ -22,7 +21,7 @@ from tarfold.shards.format.index import feature_column
 
 def window_table(view: Selection, cut: WindowReader, columns: Sequence[str] | None) -> pa.Table:
     """Tabulate some windows. A list, which a row for each window would repeat, comes on request."""
-    reader, numbers = view.reader, spans(view.rows.starts, view.rows.counts)
+    reader, numbers = view.reader, view.rows.as_array()
     windows = cut.numbering.find(numbers)
     places = {INDEX: numbers, RECORD: cut.records.rows.at(windows.records), STEP: windows.steps}
     # By its name here, each column's: in the records' table, among the own columns, or a feature.
