@@ -14,7 +14,7 @@ from tarfold.loader.augment.plan import Floats
 from tarfold.loader.augment.step import InTurn, Step
 from tarfold.shards.arrays import Ints
 from tarfold.shards.format.features import Feature
-from tarfold.shards.hashing import scramble
+from tarfold.shards.hashing import uniform
 
 #: A sample's draws are numbered from its place times this. No recipe takes as many.
 _DRAWS_APART = 2**20
@@ -84,7 +84,7 @@ class Recipe:
         Each is a hash of its sample's place in the epoch, so no rank or thread matters.
         """
         numbers = np.arange(self.draw_count)[:, None] + places * _DRAWS_APART
-        draws = (scramble(key, numbers) >> np.uint64(11)) * 2.0**-53
+        draws = uniform(key, numbers)
         return draws[: self.body.draw_count], draws[self.body.draw_count :]
 
 
