@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarfold.shards.arguments import wrong
-from tarfold.shards.arrays import Ints, edges_of
+from tarfold.shards.arrays import Ints, ceil_div, edges_of
 from tarfold.shards.reading.stretches.stored import Stretches
 
 Edge = Literal["repeat", "zero", "drop"]
@@ -144,7 +144,7 @@ class Numbering:
         if edge == "drop":
             before = max(0, *(-one.hull[0] for one in offsets))
             after = max(0, *(one.hull[1] for one in offsets))
-        first = -(-before // stride) * stride
+        first = ceil_div(before, stride) * stride
         counts = (-((first + after - lengths) // stride)).clip(0)
         return cls(lengths, edges_of(counts), first, stride)
 
