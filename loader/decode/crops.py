@@ -255,10 +255,11 @@ class CropSpec:
         return out
 
     def placements(self, regions: Ints) -> Ints:
-        """Return the top, left, height and width that each region fills in its result."""
+        """Return the top, left, height and width that each region fills in `image_size`."""
+        assert self.size is not None
         placements = np.zeros((len(regions), 4), np.int64)
-        placements[:, 2:] = self.size or regions[:, BOX_SIDES]
-        if self.size and isinstance(self.crop, Letterbox):
+        placements[:, 2:] = self.size
+        if isinstance(self.crop, Letterbox):
             sides = regions[:, _SIDES].clip(1)
             fitted = np.rint(sides * (self.size / sides).min(axis=1, keepdims=True))
             placements[:, 2:] = fitted.clip(1)
