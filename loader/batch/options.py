@@ -32,12 +32,12 @@ class BatchOptions:
     #: Whether samples are made one by one, as for a transform, which may change their shapes.
     by_sample: bool = False
 
-    def chosen(self, features: Sequence[Feature], made: Collection[str] = ()) -> list[Feature]:
+    def chosen(self, features: Sequence[Feature], own_keys: Collection[str]) -> list[Feature]:
         """Choose the features that get keys in a batch. One that no sample has gets none.
 
-        A feature whose key is `made` by the view, or for the boxes, gets another.
+        A feature whose key is one of the view's `own_keys`, or of the boxes, gets another.
         """
-        own_keys, made = made, {*made, *((BOXES, VALID) if self.boxes else ())}
+        made = {*own_keys, *((BOXES, VALID) if self.boxes else ())}
         taken = made | {one.key for one in features}
         is_replaced = self.boxes and self.boxes.name == BOXES
         features = [
