@@ -113,7 +113,7 @@ class BatchSamples:
         return self._joined(list(map(make, self.parts)))
 
     def columns(self, make: Callable[[BatchPart], Mapping[str, Any]]) -> dict[str, Any]:
-        """Do the same for several keys at once."""
+        """Make a dict of arrays or lists for each part, and join those of each key."""
         made = list(map(make, self.parts))
         return {key: self._joined([one[key] for one in made]) for key in made[0]}
 

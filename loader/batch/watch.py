@@ -64,7 +64,7 @@ class PaddingWatch:
         self._seen += samples
 
     def warn(self) -> None:
-        """Say it, in the caller's thread, once enough has been seen."""
+        """Warn of batches that are mostly padding, in the caller's thread, once enough is seen."""
         if not (self.advice or self.padded_back) or self._seen < min(_WATCHED, self.most // 2):
             return
         cures = {key: f"; try {options}" for key, (_, options) in self.advice.items()}

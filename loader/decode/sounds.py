@@ -97,7 +97,7 @@ class SoundOptions:
         return min(whole, self.clip._frames(rate)) if self.clip else whole
 
     def length(self, feature: Feature, frames: int, own_rate: int) -> int:
-        """Do the same for a sound of this feature, which never outgrows its room in a batch."""
+        """Count a sound's frames after decoding, up to this feature's room in a batch."""
         return self.frames(frames if self.clip else min(frames, feature.item_shape[0]), own_rate)
 
     def decode(

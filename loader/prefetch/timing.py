@@ -17,7 +17,7 @@ _KEEPS_UP = 0.05
 class Spent:
     """The seconds that went into some batches, summed over threads."""
 
-    #: When their bytes had been read and checked.
+    #: When their bytes had been fetched.
     fetched_at: float
     #: Only the stages' proportions count, so a few batches are enough. Reading a thread's CPU
     #: clock often gets it switched out while it holds the GIL.

@@ -57,7 +57,7 @@ class ImageMaker(FeatureMaker):
 
     @property
     def sample_bytes(self) -> int:
-        """Those before the recipe's end. Fewer images to a task would cost more Python for each."""
+        """The memory before the recipe's end. Smaller tasks would cost more Python per image."""
         return math.prod(self.spec.shape) * np.dtype(self.feature.dtype).itemsize
 
     def values(self, part: BatchPart) -> dict[str, list[Any]]:
