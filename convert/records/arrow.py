@@ -200,7 +200,12 @@ class ArrowReader:
 
 def is_media(kind: pa.DataType) -> bool:
     """Say whether a type is Hugging Face's for an image or a sound."""
-    return pa.types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"}
+    fields = {field.name: str(field.type) for field in kind} if pa.types.is_struct(kind) else {}
+    return (
+        fields.keys() == {"bytes", "path"}
+        and ("binary" in fields["bytes"] or fields["bytes"] == "null")
+        and ("string" in fields["path"] or fields["path"] == "null")
+    )
 
 
 def _column(

@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import os
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -112,7 +113,7 @@ class DictReader(NamedTuple):
             items = value if set(map(type, value)) <= _SIMPLE else map(self._plain, value)
             return list(items) if isinstance(value, list) else tuple(items)
         if isinstance(value, Mapping):
-            if value.keys() != {"bytes", "path"}:
+            if not _is_media(value):
                 return dict(value)
             if self.read_file and not value["bytes"]:
                 return self.read_file(value["path"]) if value["path"] else None
@@ -280,3 +281,12 @@ def _numbers(name: str, items: Sequence[Any], floats: str) -> Value:
     if numbers.dtype.kind not in "biu" or (numbers.dtype.kind == "u" and numbers.max() >= 2**63):
         raise BadValueError(f"{name!r} has a number that int64 cannot hold", "return it as str")
     return Value("int64", numbers.astype(np.int64))
+
+
+def _is_media(value: Mapping[Any, Any]) -> bool:
+    """Say whether a dict is Hugging Face's for an image or a sound, and no file's name and size."""
+    return (
+        value.keys() == {"bytes", "path"}
+        and isinstance(value["bytes"], bytes | bytearray | memoryview | None)
+        and isinstance(value["path"], str | os.PathLike | None)
+    )

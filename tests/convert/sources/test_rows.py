@@ -355,3 +355,17 @@ def test_the_modes_and_rates_of_a_description_are_followed_or_named(hugging_face
     )
     for name in ("spread", "opaque"):
         assert_same(ours[name], np.asarray(theirs[name]))
+
+
+@pytest.mark.parametrize("kind", ["dicts", "parquet"])
+@pytest.mark.parametrize("size", [1234, "12 kB"])
+def test_a_files_name_and_size_are_two_features_and_no_image(tmp_path, kind, size):
+    source = rows = [{"file": {"path": "a.jpg", "bytes": size}}]
+    if kind == "parquet":
+        pq.write_table(pa.Table.from_pylist(rows), source := tmp_path / "in.parquet")
+    convert(source, tmp_path / "out", folds=1)
+    assert Dataset(tmp_path / "out")[0] == {
+        "file/bytes": size,
+        "file/path": "a.jpg",
+        "__index__": 0,
+    }
