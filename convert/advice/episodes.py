@@ -163,7 +163,7 @@ def _episodes_by(clock: Feature, lists: Sequence[Feature], sums: LengthSums) -> 
             continue
         # If all records have one length, any other list may have that too, as a one-hot label does.
         is_sure = is_rlds or varies([steps])
-        if times == 1 and (is_sure or not _is_flat(one) or _is_about_steps(one)):
+        if times == 1 and (is_sure or one is clock or not _is_flat(one) or _is_about_steps(one)):
             features.append(one)
         elif times > 1 and _is_flat(one):
             spec = Spec("array", one.dtype or "", (-1, times))

@@ -222,3 +222,12 @@ def test_the_printed_call_gives_what_tfds_reads(tmp_path, monkeypatch, capsys, i
         assert window[INSTRUCTION] == episode[INSTRUCTION][step]
         for camera in made.cameras:
             np.testing.assert_array_equal(window[camera], episode[camera][[max(step - 1, 0), step]])
+
+
+def test_flags_may_be_all_that_tells_the_steps_of_equal_episodes(source, capsys):
+    def record(steps):
+        return {"is_first": [1] + [0] * 9, "action": floats(7 * steps), "state": floats(14 * steps)}
+
+    assert main(["inspect", str(source(record, EQUAL))]) == 0
+    said = capsys.readouterr().out
+    assert '"is_first": 0' in said and "action=float32[-1,7]" in said
