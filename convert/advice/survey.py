@@ -121,7 +121,7 @@ def survey(
     guesses = {
         feature.source_name: guess
         for feature in raw[:_MOST_GUESSES]
-        if (guess := _guess(feature, schema.stats[feature.name], files, examples))
+        if (guess := _guess(feature, schema.stats[feature.name], files, examples, options))
     }
     return Survey(
         files=sources,
@@ -144,7 +144,11 @@ def _length_sums(run: Run, columns: Columns, options: ScanOptions) -> LengthSums
 
 
 def _guess(
-    feature: Feature, stats: FeatureStats, files: Sequence[SourceFile], examples: int
+    feature: Feature,
+    stats: FeatureStats,
+    files: Sequence[SourceFile],
+    examples: int,
+    options: ScanOptions,
 ) -> ArrayGuess | None:
     # Files, tensors and mostly-text are no raw arrays, even where they could not be decoded.
     if list(stats.groups) != [None] or stats.typed_at is None or stats.looks_like_sounds:
@@ -153,6 +157,7 @@ def _guess(
     if source is None or source.format.kind == "tar":
         return None
     key = (feature.source_name, feature.steps is not None)
-    parsed = islice(source.format.read(source, Reading(lost=[])), stats.typed_at.record + examples)
+    reading = Reading(lost=[], skips=options.skips)
+    parsed = islice(source.format.read(source, reading), stats.typed_at.record + examples)
     records = [one.record for one in parsed if key in one.record]
     return guess_array(feature, stats, records)

@@ -33,6 +33,7 @@ from support import (
     by_feature,
     convert_quietly,
     encode,
+    inspected,
     own_features,
     pasted,
     pillow_pixels,
@@ -369,3 +370,10 @@ def test_a_files_name_and_size_are_two_features_and_no_image(tmp_path, kind, siz
         "file/path": "a.jpg",
         "__index__": 0,
     }
+
+
+def test_inspect_skips_a_column_also_while_it_guesses_at_raw_bytes(tmp_path):
+    odd = pa.array([[("a", 1)]] * 9, pa.map_(pa.string(), pa.int64()))
+    waves = [np.sin(np.arange(64.0) + n).tobytes() for n in range(9)]
+    pq.write_table(pa.table({"wave": waves, "odd": odd}), tmp_path / "in.parquet")
+    assert inspected(tmp_path / "in.parquet", "--feature", "odd=skip")["records"] == 9
