@@ -65,9 +65,7 @@ class Scan:
         """How much of the file, as it is stored, the scanned records take."""
         if self.complete:
             return self.source.size
-        if not (format := self.source.framed):
-            return min(float(self.rows["size"].sum()), self.source.size)
-        return format.bytes_read(self.source, self.rows["size"])
+        return min(self.source.format.bytes_read(self.source, self.rows), self.source.size)
 
     def finished(self, reading: Reading, spill: str | None) -> "Scan":
         """Add what the reader reported, and where the records' bytes are."""

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from tarfold.convert.records.arrow import ArrowReader, ColumnBatch, ColumnQueue, is_media
 from tarfold.convert.records.record import Parsed, Run, load
@@ -89,6 +90,12 @@ class ArrowFiles(Format):
         queue = ColumnQueue()
         for run in as_runs(_rows(source, reading, queue.put), reading):
             yield run._replace(columns=queue.take(len(run.rows)))
+
+    def bytes_read(self, source: SourceFile, rows: NDArray[Any]) -> float:
+        with source.open() as file:
+            if file.read(4) != b"PAR1":
+                return super().bytes_read(source, rows)
+            return source.size * len(rows) / int(pq.ParquetFile(file).metadata.num_rows)
 
 
 def _rows(

@@ -7,13 +7,15 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count, islice
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+from numpy.typing import NDArray
 
 from tarfold.convert.records.python import DictReader
 from tarfold.convert.records.record import MAX_RECORD, Parsed, dump
 from tarfold.convert.sources.inflate import MAX_RATIO, RATIO_APPLIES_FROM
 from tarfold.convert.sources.ledger import Reason
-from tarfold.convert.sources.protocol import Format, Reading, SourceFile
+from tarfold.convert.sources.protocol import Format, Reading, SourceFile, packed_size
 from tarfold.shards.errors import DataError
 from tarfold.shards.format.manifest import Loss
 from tarfold.shards.records.example import MAX_PIECES
@@ -68,6 +70,11 @@ class JsonLines(Format):
                 raise DataError(f"{_line_at(place)}: {error}", fix=fix) from None
             else:
                 yield Parsed(place, record, dump(record), source.origin)
+
+    def bytes_read(self, source: SourceFile, rows: NDArray[Any]) -> float:
+        if len(rows) < 2:
+            return super().bytes_read(source, rows)
+        return packed_size(source, int(rows["offset"][-1]) * len(rows) / (len(rows) - 1))
 
 
 def _line_at(place: Place) -> str:

@@ -25,7 +25,10 @@ from tarfold.shards.records.record import Place
 from tarfold.shards.records.strings import Strings
 from tarfold.shards.storage.places import is_remote, open_file, open_store, resolved
 from tarfold.shards.storage.store import Entry, MissingFileError
+from tarfold.shards.tables.compression import STREAM_ERRORS, UNPACKERS
 
+#: Far more than a decompressor reads ahead.
+_UNPACKED_FOR_RATIO = 2**24
 #: The limits of one run. Records that are parsed one by one take far more memory than their bytes.
 _RUN_RECORDS, _PARSED_RECORDS, _PARSED_BYTES = 2**14, 1024, 2**22
 
@@ -261,6 +264,21 @@ class Format(Protocol):
         """Yield the same records as columns."""
         return as_runs(self.read(source, reading), reading)
 
+    def bytes_read(self, source: SourceFile, rows: NDArray[Any]) -> float:
+        """Estimate how much of the file, as it is stored, the records of some first `rows` take."""
+        return packed_size(source, float(rows["size"].sum()))
+
+
+def packed_size(source: SourceFile, size: float) -> float:
+    """Estimate what a file's first `size` bytes take compressed, by unpacking a few megabytes."""
+    if source.compression == "none":
+        return size
+    with source.open() as file, suppress(*STREAM_ERRORS):
+        stream = UNPACKERS[source.compression](file)
+        unpacked = len(stream.read(_UNPACKED_FOR_RATIO))
+        return size * file.tell() / max(unpacked, 1)
+    return size
+
 
 def as_runs(records: Iterator[Parsed], reading: Reading) -> Iterator[Run]:
     """Group records into runs that are small enough to hold in memory."""
@@ -302,9 +320,6 @@ class Framed(Format, Protocol):
 
     def parse_again(self, records: Strings) -> Columns:
         """Parse records that have passed `parse` before."""
-
-    def bytes_read(self, source: SourceFile, sizes: NDArray[Any]) -> float:
-        """Estimate how much of the file its first records take, from their sizes."""
 
     def runs(self, source: SourceFile, reading: Reading) -> Iterator[Run]:
         return self.parse(source, self.frames(source, reading), reading)

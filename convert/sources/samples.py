@@ -115,8 +115,8 @@ class Spooled(Framed):
     def frames(self, source: SourceFile, reading: Reading) -> Iterator[Frames]:
         return TFRecords().frames(source, reading)
 
-    def bytes_read(self, source: SourceFile, sizes: NDArray[Any]) -> float:
-        return TFRecords().bytes_read(source, sizes)
+    def bytes_read(self, source: SourceFile, rows: NDArray[Any]) -> float:
+        return TFRecords().bytes_read(source, rows)
 
     def read(self, source: SourceFile, reading: Reading) -> Iterator[Parsed]:
         for frames in self.frames(source, reading):

@@ -90,8 +90,8 @@ class TFRecords(Framed):
     def parse_again(self, records: Strings) -> Columns:
         return parse_again(records)
 
-    def bytes_read(self, source: SourceFile, sizes: NDArray[Any]) -> float:
-        size = float(sizes.sum() + (HEADER + FOOTER) * len(sizes))
+    def bytes_read(self, source: SourceFile, rows: NDArray[Any]) -> float:
+        size = float(rows["size"].sum() + (HEADER + FOOTER) * len(rows))
         if source.compression == "none":
             return size
         with source.open() as file:

@@ -6,6 +6,7 @@ import json
 import lzma
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tarfold.beam_jobs import convert, index
@@ -174,3 +175,16 @@ def test_a_map_gives_the_same_on_a_distributed_runner_and_from_a_bucket(tmp_path
     for name in ("here", "there"):
         found = {n: list(one["tokens"]) for n, one in by_feature(Dataset(tmp_path / name)).items()}
         assert found == {row["id"]: list(row["text"].encode()) for row in ROWS}
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.jsonl.zst", "a.parquet"])
+def test_a_sample_estimates_the_count_however_the_rows_are_packed(tmp_path, name):
+    rows = [{"tokens": list(range(n, n + 50)), "text": "again " * 20} for n in range(1000, 3000)]
+    data = "".join(json.dumps(row) + "\n" for row in rows).encode()
+    if codec := {"gz": "gzip", "zst": "zstd"}.get(name.rpartition(".")[2]):
+        data = pa.compress(data, codec, asbytes=True)
+    write_files(tmp_path, {name: data})
+    if name == "a.parquet":
+        pq.write_table(pa.Table.from_pylist(rows), tmp_path / name)
+    found = inspected(tmp_path / name, "--sample", 64)
+    assert (found["records"], found["estimated_records"]) == (64, pytest.approx(2000, rel=0.05))
