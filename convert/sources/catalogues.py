@@ -126,7 +126,8 @@ def _lerobot(folder: str, paths: Collection[str]) -> Catalogue:
     info, data = f"{folder}meta/info.json", f"{folder}data/"
     listed = [path for path in paths if path.startswith(data) and path.endswith(".parquet")]
     used = [path for path in paths if path == info or path.startswith(f"{folder}meta/episodes/")]
-    with suppress(KeyError, OSError, pa.ArrowException):  # then all that is in data/ counts
+    # Where the description makes no sense, all that is in data/ counts.
+    with suppress(KeyError, ZeroDivisionError, OSError, pa.ArrowException):
         said = _json(info) if info in paths else {}
         if "episode_index" in said["data_path"]:  # version 2 has a file for each episode
             episodes = range(min(said["total_episodes"], _MOST_LISTED))

@@ -123,3 +123,12 @@ def test_a_table_among_the_sources_rows_is_no_source_and_unlike_files_get_a_warn
     assert "the files hold different things" in convert_quietly(tmp_path / "in", tmp_path / "all")
     convert(tmp_path / "in", tmp_path / "out", table=labels, id="id", label="y", folds=3)
     assert numbers(Dataset(tmp_path / "out")) == list(range(6))
+
+
+def test_a_lerobot_folder_with_chunks_of_no_size_gives_all_its_frames(tmp_path):
+    write_rows(
+        tmp_path / "in/data/chunk-000/episode_000000.parquet", n=[0, 1], episode_index=[0, 0]
+    )
+    info = {"data_path": "data/{episode_index}", "total_episodes": 1, "chunks_size": 0}
+    write_files(tmp_path / "in", {"meta/info.json": json.dumps(info), "meta/episodes.jsonl": "{}"})
+    assert inspected(tmp_path / "in")["records"] == 2
