@@ -21,6 +21,8 @@ _BINS = 10
 #: than one for every few records.
 _FEW_CLASSES, _RECORDS_PER_CLASS = 50, 3
 _WHOLE = r"^-?(0|[1-9]\d{0,17})$"
+#: How pandas and JSON write a list of names, as in ['cat', 'dog'].
+_QUOTED_LIST = r"""^\s*\[\s*(('[^',]*'|"[^",]*")\s*(,\s*('[^',]*'|"[^",]*")\s*)*)?\]\s*$"""
 
 Classes = tuple[int | str, ...]
 
@@ -175,6 +177,8 @@ def _tokens(texts: pa.Array, mark: str) -> pa.Array:
 def _delimiter(texts: pa.Array, kind: LabelKind | None) -> str | None:
     """Find what separates the labels in a text, if it holds several. "Credit Card" is one class."""
     distinct = pc.unique(texts)
+    if pc.all(pc.match_substring_regex(distinct, _QUOTED_LIST)).as_py():
+        return ","
     for mark in "|;, ":
         lists = _tokens(distinct, mark)
         sizes, words = lengths(lists), pc.unique(pc.utf8_trim_whitespace(lists.flatten()))

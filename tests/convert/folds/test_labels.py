@@ -58,6 +58,8 @@ def test_a_class_becomes_its_position(labelled, values, classes, positions):
         ([[1.0, 0.0, 1.0], [0.0, 1.0, 0.0], [0.0] * 3], [0, 1, 2]),
         ([["a b", "d"], ["c"], []], ["a b", "c", "d"]),
         (["a b|d", "c", ""], ["a b", "c", "d"]),
+        (["['a b', 'd']", "['c']", "[]"], ["a b", "c", "d"]),
+        (['["a|b","d"]', '["c"]', "[ ]"], ["a|b", "c", "d"]),
     ],
 )
 @pytest.mark.parametrize("transform", [None, dict])
