@@ -247,7 +247,7 @@ class Options:
         Trait.STORED | Trait.COPYING,
     )
     tables: tuple[str, ...] = _option(
-        (), "--table FILE ...", "add the columns of a CSV, TSV or Parquet file", _places
+        (), "--table FILE ...", "add the columns of a CSV, TSV, JSON Lines or Parquet file", _places
     )
     table_encoding: str | None = _option(
         None, "--table-encoding NAME", "of tables that are no Unicode, such as cp1251", _encoding

@@ -36,6 +36,8 @@ _JSON_BYTES = 8
 _JSON = re.compile(r'[\s\[]*\{\s*"[^"]*"\s*:')
 MAX_TABLE_BYTES = 2**30
 _PIECE = 2**24
+#: Folders, and what macOS adds.
+_ZIP_LITTER = re.compile(r"/$|^__MACOSX|(^|/)\.DS_Store$")
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
@@ -214,7 +216,7 @@ def _unpacked(path: str, data: bytes) -> bytes:
             return _read_all(path, UNPACKERS[compression](io.BytesIO(data)))
         if data.startswith(_ZIP):
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
-                names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
+                names = [name for name in archive.namelist() if not _ZIP_LITTER.search(name)]
                 if len(names) == 1:
                     return _read_all(path, archive.open(names[0]))
     except (zipfile.BadZipFile, RuntimeError, *STREAM_ERRORS) as error:

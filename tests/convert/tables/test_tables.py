@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import re
+import zipfile
 
 import numpy as np
 import pyarrow as pa
@@ -38,6 +39,13 @@ def resaved(separator, change=lambda cell: cell, **options):
 
 def parquet(table):
     pq.write_table(table, file := io.BytesIO())
+    return file.getvalue()
+
+
+def zipped(files):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
     return file.getvalue()
 
 
@@ -92,6 +100,7 @@ VARIANTS = {
     "repeated header": CLEAN.replace("\nb", "\n" + CLEAN.split("\n")[0] + "\nb"),
     "repeated row": CLEAN + CLEAN.split("\n")[1],
     "pandas index": "\n".join(f"{n or ''},{line}" for n, line in enumerate(CLEAN.splitlines())),
+    "a zipped folder": zipped({"labels/": "", "labels/.DS_Store": "x", "labels/t.csv": CLEAN}),
     "gzip": gzip.compress(CLEAN.encode()),
     "Parquet": parquet(pa.Table.from_pylist(ROWS)),
 }
