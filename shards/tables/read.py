@@ -17,7 +17,7 @@ from tarfold.shards.format import MAX_FEATURES
 from tarfold.shards.machine import available_memory
 from tarfold.shards.sizes import size_text
 from tarfold.shards.spreadsheet import FOLDS_HEADER
-from tarfold.shards.storage.places import open_file
+from tarfold.shards.storage.places import open_file, without_query
 from tarfold.shards.tables.compression import STREAM_ERRORS, UNPACKERS, compression_of
 from tarfold.shards.tables.delimited import (
     LINES_BEFORE_HEADER,
@@ -72,7 +72,9 @@ def read_table(
     With `first_is_id`, a table that has none of them has its ids in its first column.
     """
     with open_file(path) as file:
-        data = _unpacked(path, file.read())
+        data = file.read()
+    path = without_query(path)  # which from here on is only for messages
+    data = _unpacked(path, data)
     if data.startswith(b"PAR1"):
         return _read_parquet(path, data, id_names, first_is_id)
     breaks, marks = max(map(data.count, b"\r\n")), max(map(data.count, SEPARATORS.encode()))

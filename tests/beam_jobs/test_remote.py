@@ -164,3 +164,13 @@ def test_the_first_error_of_a_split_file_is_the_one_told(tmp_path, processes):
     with pytest.raises(DataError, match=r"'n' is int64 in record \d+ .* but bytes in record 40"):
         convert(tmp_path / "in", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_no_message_has_a_urls_signature(cloud, tmp_path):
+    cloud.upload("in", {"t.csv": b"n,y\n0,1\n"})
+    web = f"{cloud.endpoint}/{cloud.bucket}/in/t.csv?signature=secret"
+    source = write_records(tmp_path / "in", [{"n": 0}, {"n": 1}])
+    said = convert_quietly(source, tmp_path / "out", id="n", table=web, folds=1)
+    with pytest.raises(UsageError, match="cannot make a client") as error:
+        Dataset(web, storage_options={"regoin": "x"})
+    assert "t.csv" in said and "secret" not in said + str(error.value)

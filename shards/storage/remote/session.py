@@ -113,7 +113,7 @@ class Session:
             client = self._new_client(grant, STALL + upload / _SLOWEST_UPLOAD)
         except Exception as error:
             raise UsageError(
-                f"cannot make a client for {self._origin}: {first_line(error)}",
+                f"cannot make a client for {self._origin.partition('?')[0]}: {first_line(error)}",
                 fix="check the URL, storage_options, and the GOOGLE_ or AWS_ variables",
             ) from None
         if upload < _SLOWEST_UPLOAD:
