@@ -118,7 +118,8 @@ class _Worker:
 
     def _death(self) -> WorkerError:
         status = self.process.wait()
-        how = f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
+        names = {-one.value: one.name for one in signal.Signals}
+        how = f"by {names[status]}" if status in names else f"with status {status}"
         fix = "look above for what it printed"
         if status == -signal.SIGKILL:
             fix = "check the memory: the system kills a process when that runs out"
