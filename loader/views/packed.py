@@ -77,9 +77,10 @@ class PackedView(SingleView):
                 )
         # Rows hold numbers, also where other views give a tar's files as their bytes.
         selection = replace(selection, decodes=True)
-        if features[0].content == "encoded":
-            _warn_of_broken(selection, features[0], rows[lengths == 0])
         entries = samples.entries(positions) if selection.reader.columns else None
+        if features[0].content == "encoded":
+            own = rows if entries is None else entries
+            _warn_of_broken(selection, features[0], rows[lengths == 0], own[lengths == 0])
         return cls(selection, features, fills, Packing.of(length, rows, lengths, entries))
 
     def __len__(self) -> int:
@@ -189,14 +190,14 @@ def _fills(features: Sequence[Feature], given: Mapping[str, Any]) -> tuple[float
     return tuple(given.get(name, 0) for name in names)
 
 
-def _warn_of_broken(selection: Selection, feature: Feature, rows: Ints) -> None:
+def _warn_of_broken(selection: Selection, feature: Feature, rows: Ints, entries: Ints) -> None:
     """Warn of files that cannot be decoded, among these rows that seem to have no values."""
     decoder = selection.decoder_of(feature)
     failures: dict[int, DecodeError] = {}
     if len(rows):
         decoder.values(
             feature,
-            SampleRun(decoder.reader.fetch(rows, rows, [feature]).samples(), None, failures),
+            SampleRun(decoder.reader.fetch(rows, entries, [feature]).samples(), None, failures),
         )
     if failures:
         what = f"{len(failures):,} samples are in no packed row: {failures[min(failures)].what}"

@@ -452,6 +452,8 @@ def test_a_broken_file_is_not_left_out_of_packed_rows_in_silence(tmp_path):
     (tmp_path / "in.tar").write_bytes(tar_bytes([(f"{n}.npy", one) for n, one in enumerate(files)]))
     view = indexed(tmp_path / "in.tar", tmp_path / "out")
     assert warnings_of(view.packed, "npy", 8).startswith("1 samples are in no packed row")
+    labelled = view.select([0, 3]).with_columns({"__label__": [0, 1]})
+    assert warnings_of(labelled.packed, "npy", 8).startswith("1 samples are in no packed row")
 
 
 @pytest.mark.parametrize("transform", [None, dict])
