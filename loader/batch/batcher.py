@@ -21,7 +21,7 @@ from tarfold.loader.decode.crops import Seeds
 from tarfold.loader.prefetch.threads import Threads
 from tarfold.loader.prefetch.timing import TRANSFORM
 from tarfold.shards.errors import DecodeError, UsageError
-from tarfold.shards.format.features import DATASET, INDEX, LABEL, MASK, RECORD, STEP
+from tarfold.shards.format.features import INDEX, LABEL, MASK
 from tarfold.shards.hashing import derive
 
 #: Enough for a whole chunk of small samples, whose neighbours on the disk then take one read, and
@@ -76,7 +76,8 @@ class Batcher:
         if len(task.steps) > 1 and any(spec.varies_by_step for spec in self.specs.values()):
             return [built for one in task.single_steps() for built in self.build(one, threads)]
         samples, size = self._samples(task, threads), len(task.columns)
-        entries = self._entries(task, samples)
+        surviving = _filled([one for one in self.makers if one.survives_transform], samples)
+        entries = self._entries(task, samples, dict(surviving))
         self.watch.count(entries, len(task.slots))
         unpadded = len(task.slots) - size + task.real
         entries[MASK][unpadded:] = False
@@ -87,7 +88,7 @@ class Batcher:
                 errors[slot // size] += (error,)
         batches = _split(entries, len(task.steps))
         if self.batch_transform:
-            batches = [self._transform_batch(batches[0], task)]
+            batches = [self._transform_batch(batches[0], task, {LABEL, MASK, *surviving})]
         return [Built(*pair, task.real, task.spent) for pair in zip(batches, errors, strict=True)]
 
     def _samples(self, task: BatchTask, threads: Threads) -> BatchSamples:
@@ -105,9 +106,8 @@ class Batcher:
         is_last = self.has_device and not self.batch_transform
         return BatchSamples(present, self.specs | padded, self.buffers, is_last)
 
-    def _entries(self, task: BatchTask, samples: BatchSamples) -> Batch:
-        """Make each key's array or list for all of the task's samples, with the label first."""
-        own = _filled([maker for maker in self.makers if maker.survives_transform], samples)
+    def _entries(self, task: BatchTask, samples: BatchSamples, own: Batch) -> Batch:
+        """Make each key's array or list, beside the `own` that survive a transform."""
         entries = {LABEL: own.pop(LABEL)} if LABEL in own else {}
         index, mask = own.pop(INDEX), np.ones(len(samples), bool)
         if self.transform:
@@ -160,12 +160,10 @@ class Batcher:
                 entries |= {own: one for own, one in made.items() if own == key or own not in keys}
         return entries
 
-    def _transform_batch(self, batch: Batch, task: BatchTask) -> Batch:
+    def _transform_batch(self, batch: Batch, task: BatchTask, surviving: set[str]) -> Batch:
         assert self.batch_transform is not None
         (step,) = task.steps
-        placing = {RECORD, STEP} - self.inputs.keys
-        kept = (key for key in batch if key in (LABEL, INDEX, MASK, DATASET, *placing))
-        own = {key: batch[key] for key in kept}
+        own = {key: entry for key, entry in batch.items() if key in surviving}
         call = Call(batch, derive(self.seed, task.epoch, _BATCH_RNG, step, task.rank), step)
         with task.spent.on(TRANSFORM):
             return own | self.batch_transform([call])[0]

@@ -63,6 +63,11 @@ def test_ranks_share_each_of_its_samples_once(repeated, numbered, shuffle, trans
         assert torch.equal(batch["__label__"], batch["n"] % 10)
 
 
+def test_a_key_that_survives_a_transform_survives_that_of_a_batch_too(repeated, numbered):
+    loader = Loader(repeated(Dataset(numbered), 2), 4, batch_transform=lambda batch: {})
+    assert next(iter(loader))["copy"].tolist() == [0, 1, 0, 1]
+
+
 def test_it_resumes_on_itself_alone(repeated, numbered):
     def loader(times):
         return Loader(repeated(Dataset(numbered), times), 50, shuffle=True)
