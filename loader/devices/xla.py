@@ -22,10 +22,10 @@ try:
     from torch_xla._internal import tpu
 except (ImportError, OSError) as error:
     raise MissingExtraError(
-        f"DeviceLoader needs torch_xla, which cannot be imported: {error}",
+        f"an XLA device needs torch_xla, which cannot be imported: {error}",
         fix="pip install '.[xla]' in a checkout of tarfold (Linux on x86-64, with libpython on "
         "the library path, and torch_xla of torch's own minor version); "
-        "on a CPU or CUDA, iterate over the Loader itself",
+        "on a CPU or CUDA, iterate over the Loader itself, without device='xla'",
     ) from error
 
 # XLA would read these as the signed type of the same width, and turn large values negative.
