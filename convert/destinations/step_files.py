@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from tarfold.shards.arrays import Ints, edges_of
+from tarfold.shards.arrays import Ints, edges_of, sums_between
 from tarfold.shards.arrow import firsts, lengths
 from tarfold.shards.format.features import Feature, varies
 from tarfold.shards.format.index import feature_column, length_column
@@ -70,7 +70,7 @@ def _in_parts(feature: Feature, shard: Shard, lists: pa.Array) -> tuple[Ints, In
     """Return the rows whose parts tell how many values their one array has, and those counts."""
     parts, first = lists.flatten().to_numpy().view(PART), edges_of(lengths(lists)) // PART_NUMBERS
     rows = np.flatnonzero(np.diff(first))
-    totals = np.diff(edges_of(parts["count"])[first])[rows]
+    totals = sums_between(parts["count"], first)[rows]
     is_bytes = parts["kind"][first[rows]] == PartKind.BYTES
     text = shard.stored_spec(feature.source_name)
     if text and Spec.restored(feature.name, text).is_plain_array:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tarfold.shards.arrays import Ints, edges_of, spans
+from tarfold.shards.arrays import Ints, edges_of, spans, sums_between
 from tarfold.shards.arrow import as_lists, as_text, is_valid, lengths
 from tarfold.shards.errors import DataError, some
 from tarfold.shards.format import UNLABELLED, LabelKind
@@ -166,7 +166,7 @@ def _cast(name: str, items: pa.Array, kind: pa.DataType, what: str) -> pa.Array:
 
 def _filtered(counts: Ints, keep: NDArray[np.bool_]) -> Ints:
     """Count the items that each record has left, if only those in `keep` stay."""
-    return np.diff(edges_of(keep)[edges_of(counts)])
+    return sums_between(keep, edges_of(counts))
 
 
 def _tokens(texts: pa.Array, mark: str) -> pa.Array:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tarfold.convert.records.marks import Mark, Marks, add_marks
-from tarfold.shards.arrays import Ints, cut, edges_of
+from tarfold.shards.arrays import Ints, cut, edges_of, sums_between
 from tarfold.shards.arrow import is_valid
 from tarfold.shards.errors import feature_flag
 from tarfold.shards.records.columns import Column, Columns, joined
@@ -249,7 +249,7 @@ def _with_gaps(
 
 def _sums(numbers: NDArray[Any], sizes: Ints) -> Ints:
     """Add up each run of numbers, where the runs have these sizes."""
-    return np.diff(edges_of(numbers)[edges_of(sizes)])
+    return sums_between(numbers, edges_of(sizes))
 
 
 def _one_each(kind: str | None, valid: NDArray[np.bool_], items: Any) -> Column:

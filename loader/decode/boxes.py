@@ -65,7 +65,7 @@ class BoxReader:
                 fix=f"Boxes({seen!r})" if (seen := likely_boxes(features)) is not None else "",
             )
         for feature in (found := tuple(features[name] for name in names)):
-            axes = (*feature.list_axes, *feature.shape)
+            axes = feature.axes
             has_rows = len(found) > 1 or len(axes) == 1 or axes[-1:] == ((4, 4),)
             has_rows = has_rows and not varies(axes[1:])
             if feature.dtype is None or feature.content in ("image", "audio") or not has_rows:
@@ -78,7 +78,7 @@ class BoxReader:
     @property
     def most(self) -> int:
         """The most boxes that a sample has."""
-        axes = (*self.features[0].list_axes, *self.features[0].shape)
+        axes = self.features[0].axes
         return math.prod(most for _, most in axes) * len(self.features) // 4
 
     def moved(self, decoder: Decoder, run: SampleRun, image_key: str) -> tuple[Any, Any, Ints]:

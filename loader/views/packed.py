@@ -27,7 +27,7 @@ from tarfold.loader.views.samples import SampleView
 from tarfold.loader.views.selection import Selection
 from tarfold.loader.views.view import SingleView
 from tarfold.shards.arguments import by_name, texts, whole_number, wrong
-from tarfold.shards.arrays import Ints, edges_of, spans
+from tarfold.shards.arrays import Ints, edges_of, spans, sums_between
 from tarfold.shards.errors import DecodeError, UsageError, some
 from tarfold.shards.format.features import Feature
 from tarfold.shards.records.strings import Strings
@@ -236,7 +236,7 @@ class _RowMaker(Maker):
         first, slices, room, count = part.pieces.first, part.pieces.slices, self._room, len(part)
         assert first is not None and slices is not None
         starts, lengths = slices.T
-        per_row, filled = np.diff(first), np.diff(edges_of(lengths)[first])
+        per_row, filled = np.diff(first), sums_between(lengths, first)
         widths = lengths.copy()
         widths[first[1:] - 1] += room - filled
         segments = (spans(np.zeros_like(per_row), per_row) + 1).repeat(widths).reshape(count, room)

@@ -60,7 +60,7 @@ def lengths_of(selection: Selection, feature: Feature, sounds: SoundOptions) -> 
 def _measure(selection: Selection, feature: Feature, sounds: SoundOptions) -> Ints:
     """Find the lengths that no file of steps has."""
     reader, rows = selection.reader, selection.rows
-    first, is_sound = (*feature.list_axes, *feature.shape)[0], feature.content == "audio"
+    first, is_sound = feature.axes[0], feature.content == "audio"
     if is_sound and not feature.list_axes and (sounds.is_on or varies([first])):
         return _read(
             selection, feature, partial(_of_sounds, feature, partial(sounds.length, feature))

@@ -209,7 +209,7 @@ def _change(decoder: Decoder) -> str:
 def _axes(feature: Feature) -> tuple[Span, ...]:
     """Return the axes of a feature of numbers. Any other has none."""
     is_numeric = feature.dtype and feature.content not in ("image", "audio")
-    return (*feature.list_axes, *feature.shape) if is_numeric else ()
+    return feature.axes if is_numeric else ()
 
 
 def _has_sides(feature: Feature) -> bool:
