@@ -97,7 +97,7 @@ def test_without_a_compiler_all_is_the_same_and_the_user_is_told(
     usual, without_core, photos, tmp_path
 ):
     (fast, files), slow = usual, without_core(LOAD, photos, tmp_path / "out")
-    assert fast.splitlines()[-1].startswith("tarfold 0.1.0, with the native core (")
+    assert fast.splitlines()[-1].startswith("tarfold 0.3.0, with the native core (")
     assert "loading with" not in fast
     assert slow.count("loading with plain Python") == 1
     assert "was not built. To get it, install a C compiler" in slow.splitlines()[-1]

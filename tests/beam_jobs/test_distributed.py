@@ -342,5 +342,5 @@ def test_the_dataflow_job_graph_builds_and_ships_tarfold(source, cloud, jobs, ca
     staged = b"".join(
         d.role_payload for env in parts.environments.values() for d in env.dependencies
     )
-    assert b"tarfold-0.1.0-py3-none-any.whl" in staged
+    assert b"tarfold-0.3.0-py3-none-any.whl" in staged
     assert job.google_cloud_options.project == "my-project"

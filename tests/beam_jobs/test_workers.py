@@ -116,7 +116,7 @@ def test_a_clean_worker_writes_the_local_bytes_and_says_if_it_lacks_the_core(
 
 def test_the_wheel_asks_for_what_converting_needs_and_has_no_jpeg_decoder(wheel):
     archive = zipfile.ZipFile(wheel)
-    needs = archive.read("tarfold-0.1.0.dist-info/METADATA").decode()
+    needs = archive.read("tarfold-0.3.0.dist-info/METADATA").decode()
     assert all(name in needs for name in ("pyarrow==", "obstore", "braceexpand", "protobuf"))
     assert not any(name in needs for name in ("torch", "beam"))
     assert [name for name in archive.namelist() if name.endswith(".so")] == [LIBRARY]
