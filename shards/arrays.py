@@ -27,7 +27,8 @@ def edges_of(counts: np.ndarray[Any, Any]) -> Ints:
 
 def sums_between(values: NDArray[Any], edges: NDArray[Any]) -> Ints:
     """Add up values[edges[i]:edges[i + 1]] for each i. The values are whole numbers, or a mask."""
-    return np.diff(edges_of(values)[edges])
+    sums: Ints = np.diff(edges_of(values)[edges])
+    return sums
 
 
 def cut(items: Any, counts: Any) -> list[Any]:
