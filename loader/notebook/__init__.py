@@ -113,7 +113,8 @@ def _figures(seen: Glimpse, pictures: BatchPictures) -> list[_Figure]:
         note = f"row {_values(torch.as_tensor(sample[INDEX]))}" if INDEX in sample else ""
         note += "" if torch.as_tensor(sample.get(MASK, True)).all() else ", masked"
         label = _label(sample.get(LABEL), seen.classes)
-        figures.append(_Figure(pictures.of(row), label, captions_of(sample), note))
+        captions = [text for text in captions_of(sample) if text != label]
+        figures.append(_Figure(pictures.of(row), label, captions, note))
         if sum(len(one.pictures) for one in figures) >= _MOST_PICTURES:
             break
     return figures if any(one.pictures for one in figures) else []

@@ -41,7 +41,7 @@ class BatchPictures:
         sample = self.sample(row)
         found = {key: frames for key, one in sample.items() if (frames := self._frames(key, one))}
         masks = {key: frames for key, frames in found.items() if self._is_mask(key, frames)}
-        pictures, thumbnails = [key for key in found if key not in masks], []
+        pictures, thumbnails = [key for key in found if key not in masks], list[Thumbnail]()
         boxed = self._inputs.boxed_image
         for key in pictures[:_MOST_KEYS]:
             own = {name: masks.pop(name) for name in list(masks) if _fits(masks[name], found[key])}
