@@ -31,6 +31,11 @@ def sums_between(values: NDArray[Any], edges: NDArray[Any]) -> Ints:
     return sums
 
 
+def sums_of(values: NDArray[Any], counts: NDArray[Any]) -> Ints:
+    """Add up consecutive runs of values, which have these counts of items."""
+    return sums_between(values, edges_of(counts))
+
+
 def cut(items: Any, counts: Any) -> list[Any]:
     """Cut a list or an array into consecutive pieces, which have these counts of items."""
     return [items[start:stop] for start, stop in pairwise(edges_of(counts).tolist())]

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tarfold.shards.arrays import Ints, edges_of, spans, sums_between
+from tarfold.shards.arrays import Ints, edges_of, spans, sums_of
 from tarfold.shards.arrow import as_lists, as_text, is_valid, lengths
 from tarfold.shards.errors import DataError, some
 from tarfold.shards.format import UNLABELLED, LabelKind
@@ -132,7 +132,7 @@ def find_labels(name: str, column: pa.Array, spec: LabelSpec) -> Labels:
         items, spec = pa.array(ones), replace(spec, classes=spec.classes or tuple(range(width)))
     if pa.types.is_floating(items.type):
         is_number = ~np.isnan(items.to_numpy())
-        counts, items = _filtered(counts, is_number), items.filter(is_number)
+        counts, items = sums_of(is_number, counts), items.filter(is_number)
     if not len(items):
         raise _refusal(name, "has no values", "another --label")
     kind = kind or ("multi" if counts.max() > 1 else _kind_of_values(items))
@@ -164,11 +164,6 @@ def _cast(name: str, items: pa.Array, kind: pa.DataType, what: str) -> pa.Array:
         raise _refusal(name, f"holds {what}, which this kind of label cannot", fix) from None
 
 
-def _filtered(counts: Ints, keep: NDArray[np.bool_]) -> Ints:
-    """Count the items that each record has left, if only those in `keep` stay."""
-    return sums_between(keep, edges_of(counts))
-
-
 def _tokens(texts: pa.Array, mark: str) -> pa.Array:
     # "[0, 5]" is how pandas writes a list.
     return pc.split_pattern(pc.utf8_trim(texts, " []"), mark)
@@ -197,7 +192,7 @@ def _split(counts: Ints, texts: pa.Array, mark: str) -> tuple[Ints, pa.Array]:
     is_word = np.asarray(pc.not_equal(words, ""))
     words = words.filter(is_word)
     are_whole = pc.all(pc.match_substring_regex(words, _WHOLE)).as_py()
-    return _filtered(counts, is_word), words.cast(pa.int64()) if are_whole else words
+    return sums_of(is_word, counts), words.cast(pa.int64()) if are_whole else words
 
 
 def _is_indicator(counts: Ints, items: pa.Array) -> bool:
@@ -235,7 +230,7 @@ def without_value(column: pa.Array, value: str) -> pa.Array:
     if not pa.types.is_large_binary(items.type):
         with suppress(ValueError):
             keep = items.to_numpy(zero_copy_only=False) != float(value)
-    left = _filtered(counts, keep)
+    left = sums_of(keep, counts)
     return as_lists(items.filter(keep), left, ~is_valid(column) | ((left == 0) & (counts > 0)))
 
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tarfold.convert.records.marks import Mark, Marks, add_marks
-from tarfold.shards.arrays import Ints, cut, edges_of, sums_between
+from tarfold.shards.arrays import Ints, cut, edges_of, sums_of
 from tarfold.shards.arrow import is_valid
 from tarfold.shards.errors import feature_flag
 from tarfold.shards.records.columns import Column, Columns, joined
@@ -223,7 +223,7 @@ def _column(
         return _one_each("array", levels[0].valid, list(_arrays(name, kind, items, rows, levels)))
     if len(levels) == 1:
         return Column(kind, rows, sizes, items)
-    return Column(kind, rows, _sums(levels[1].sizes, sizes), items, sizes, levels[1].sizes)
+    return Column(kind, rows, sums_of(levels[1].sizes, sizes), items, sizes, levels[1].sizes)
 
 
 def _with_gaps(
@@ -234,22 +234,17 @@ def _with_gaps(
         return Column(None, _NONE, _NONE, _NONE)
     lengths, is_there = valid.astype(np.int64), valid
     if len(levels) > 1:
-        lengths = _sums(valid, levels[-1].sizes)
+        lengths = sums_of(valid, levels[-1].sizes)
         is_there = levels[-1].valid & ((lengths > 0) | (levels[-1].sizes == 0))
     has_inner_gaps = len(levels) > 1 and (is_there & (lengths < levels[-1].sizes)).any()
     if kind == "array" or len(levels) > 2 or has_inner_gaps:
         raise _unstorable(name, "has nulls inside its inner lists")
     sizes = levels[0].sizes
-    is_present = levels[0].valid & ((_sums(is_there, sizes) > 0) | (sizes == 0))
-    rows, counts = np.flatnonzero(is_present), _sums(lengths, sizes)[is_present]
+    is_present = levels[0].valid & ((sums_of(is_there, sizes) > 0) | (sizes == 0))
+    rows, counts = np.flatnonzero(is_present), sums_of(lengths, sizes)[is_present]
     if len(levels) == 1 and (counts == sizes[rows]).all():
         return Column(kind, rows, counts, items)
     return Column(kind, rows, counts, items, sizes[rows], lengths[is_present.repeat(sizes)])
-
-
-def _sums(numbers: NDArray[Any], sizes: Ints) -> Ints:
-    """Add up each run of numbers, where the runs have these sizes."""
-    return sums_between(numbers, edges_of(sizes))
 
 
 def _one_each(kind: str | None, valid: NDArray[np.bool_], items: Any) -> Column:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tarfold.shards.arrays import edges_of, sums_between
+from tarfold.shards.arrays import sums_between, sums_of
 from tarfold.shards.arrow import in_one_piece, is_valid, lengths
 from tarfold.shards.format.features import Feature, Span
 from tarfold.shards.format.index import RECORD_MEMBER, ShardIndex, feature_column
@@ -50,7 +50,7 @@ def _members_fit(feature: Feature, index: ShardIndex, is_own: Any, steps: pa.Arr
     """Check how many members each row has, and how many items a packed one holds."""
     counts, items = sums_between(is_own, index.first), None
     if steps is not None:
-        items = sums_between(steps.flatten().to_numpy(), edges_of(lengths(steps)))
+        items = sums_of(steps.flatten().to_numpy(), lengths(steps))
         if not np.array_equal(counts, is_valid(steps) if feature.storage == "packed" else items):
             return False
     elif not _are_within(counts, (0 if feature.optional else 1, 1)):

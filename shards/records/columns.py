@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tarfold import core
-from tarfold.shards.arrays import Ints, cut, edges_of, spans, sums_between
+from tarfold.shards.arrays import Ints, cut, edges_of, spans, sums_of
 from tarfold.shards.arrow import as_lists
 from tarfold.shards.arrow import lengths as sizes_of
 from tarfold.shards.records.example import is_wrapped, parse_record
@@ -119,7 +119,7 @@ def from_arrow(lists: pa.Array) -> list[Column]:
     steps = lengths = None
     if hasattr(items.type, "value_type"):
         steps, lengths, items = counts, sizes_of(items).astype(np.int64), items.flatten()
-        counts = sums_between(lengths, edges_of(steps))
+        counts = sums_of(lengths, steps)
     kind = {pa.int64(): "int64", pa.float32(): "float", pa.float64(): "double"}.get(items.type)
     if kind:
         values = items.to_numpy()

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tarfold.shards.arrays import Ints, cut, edges_of, sums_between
+from tarfold.shards.arrays import Ints, cut, sums_of
 from tarfold.shards.format.media import open_with_pillow
 from tarfold.shards.format.members import MAX_UNPACKED
 from tarfold.shards.records.columns import Column, Columns
@@ -172,7 +172,7 @@ def _undo(name: str, spec: Spec, column: Column, beside: Column | None = None) -
 def _in_steps(name: str, spec: Spec, flat: Column, lengths: Column) -> Column:
     is_flat_array = bool(spec.dtype) and flat.type != "bytes"
     sizes = lengths.items * (abs(math.prod(spec.shape)) if is_flat_array else 1)
-    totals = sums_between(sizes, edges_of(lengths.counts))
+    totals = sums_of(sizes, lengths.counts)
     if len(wrong := np.flatnonzero(totals != flat.counts)) or (sizes < 0).any():
         raise _misfit(
             name, "its lengths do not add up", flat.records[wrong[0] if len(wrong) else 0]

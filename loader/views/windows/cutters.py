@@ -17,7 +17,7 @@ from tarfold.loader.views.found import FoundRecords
 from tarfold.loader.views.selection import Selection
 from tarfold.loader.views.sizes import lengths_of
 from tarfold.loader.views.windows.offsets import Coverage, Offsets, Windows
-from tarfold.shards.arrays import Ints, edges_of, spans, sums_between
+from tarfold.shards.arrays import Ints, edges_of, spans, sums_of
 from tarfold.shards.arrow import as_lists, firsts, lengths
 from tarfold.shards.errors import DataError
 from tarfold.shards.format.features import Feature, Span
@@ -250,7 +250,7 @@ class ListCutter(Cutter):
 
     def _totals(self, records: FoundRecords) -> Ints:
         counts = records.lists(self.source).flatten().to_numpy()
-        return sums_between(counts, edges_of(records.lengths))
+        return sums_of(counts, records.lengths)
 
     @property
     def _has_nones(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tarfold.shards.arrays import Ints, cut_runs, edges_of, spans, sums_between
+from tarfold.shards.arrays import Ints, cut_runs, spans, sums_of
 from tarfold.shards.format.checked import ChecksumError, wrong_bytes
 from tarfold.shards.format.tar import NPY_HEADER
 from tarfold.shards.reading.members import Members, table_of
@@ -130,7 +130,7 @@ class ParsedParts(_Parsing):
         table = column.items[spans(column.first[records], counts)]
         held = Stretches.whole(stored.totals).only(records.repeat(counts))
         blocks = stored.prefetch(table, held).joined()
-        strings = Strings.cut(blocks.data, sums_between(blocks.sizes, edges_of(counts)))
+        strings = Strings.cut(blocks.data, sums_of(blocks.sizes, counts))
         first, contents = self._interpret(strings, np.ones_like(counts))
         return _Parsed(contents, stored.records["start"][records], first[owners], wanted.starts)
 
