@@ -10,10 +10,10 @@ from tarfold.convert.sources.discover import find_records
 from tarfold.convert.sources.protocol import Reading
 from tarfold.shards.arguments import whole_number
 from tarfold.shards.format.features import Feature
+from tarfold.shards.iterators import in_one_process
 from tarfold.shards.records.specs import Spec, parse_specs
 from tarfold.shards.records.values import samples_of
 from tarfold.shards.storage.places import Path
-from tarfold.shards.workers import in_one_process
 
 
 def read_tfrecords(

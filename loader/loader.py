@@ -62,8 +62,8 @@ from tarfold.shards.arguments import (
     wrong,
 )
 from tarfold.shards.errors import UsageError
+from tarfold.shards.iterators import in_one_process
 from tarfold.shards.machine import available_cpus
-from tarfold.shards.workers import in_one_process
 
 _LOG = logging.getLogger("tarfold")
 #: By default. More of Python's threads would only wait for the GIL, and images never take it.

@@ -20,13 +20,13 @@ from tarfold.shards.arrays import Ints, cut
 from tarfold.shards.errors import StorageError, UsageError
 from tarfold.shards.format.features import INDEX, LABEL, MASK
 from tarfold.shards.format.tar import BLOCK, member_suffix, sample_key
+from tarfold.shards.iterators import ahead, in_one_process
 from tarfold.shards.reading.indexes import ALL_MEMBERS
 from tarfold.shards.reading.raw import RawSamples
 from tarfold.shards.reading.reader import Reader
 from tarfold.shards.records.columns import columns_of
 from tarfold.shards.records.samples import files_of
 from tarfold.shards.records.values import interpret
-from tarfold.shards.workers import ahead, in_one_process
 
 #: Blocks that are read, and shuffled, together.
 _BLOCKS_MIXED = 8

@@ -18,12 +18,11 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Self, TypeVar, cast
 
-from tarfold.shards.errors import TarfoldError, UsageError
+from tarfold.shards.errors import TarfoldError
 from tarfold.shards.storage.places import default_options, keep_options
 
 _T = TypeVar("_T")
@@ -241,30 +240,3 @@ def _exactly(channel: socket.socket, size: int) -> memoryview:
             raise EOFError
         done += count
     return view
-
-
-def ahead(items: Iterable[_T], count: int) -> Iterator[_T]:
-    """Yield the items, staying `count` ahead. If taking an item starts work, this prefetches."""
-    waiting: deque[_T] = deque()
-    for item in items:
-        waiting.append(item)
-        del item
-        if len(waiting) > count:
-            yield waiting.popleft()
-    while waiting:
-        yield waiting.popleft()
-
-
-def in_one_process(items: Generator[_T, None, None]) -> Generator[_T, None, None]:
-    """Yield the items, but fail in a forked child, which lacks the generator's threads."""
-    pid = os.getpid()
-    with closing(items):
-        for item in items:
-            held = [item]
-            del item
-            yield held.pop()  # which leaves the caller the only holder
-            if os.getpid() != pid:
-                raise UsageError(
-                    "this iterator was begun before a fork, and cannot go on in the child",
-                    fix="begin a new one in the child, or fork first",
-                )

@@ -24,10 +24,11 @@ from tarfold.convert.sources.protocol import (
     changed,
 )
 from tarfold.shards.errors import TarfoldError, os_errors
+from tarfold.shards.iterators import ahead
 from tarfold.shards.machine import available_cpus, available_memory
 from tarfold.shards.progress import Progress
 from tarfold.shards.records.strings import Strings
-from tarfold.shards.workers import Workers, ahead, notify
+from tarfold.shards.workers import Workers, notify
 
 _T = TypeVar("_T")
 

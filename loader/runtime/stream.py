@@ -17,9 +17,9 @@ from tarfold.loader.prefetch.timing import TRANSFER, Spent
 from tarfold.loader.views.view import View
 from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import DataError
+from tarfold.shards.iterators import ahead
 from tarfold.shards.malloc import keep_freed_arrays
 from tarfold.shards.storage.store import small_requests
-from tarfold.shards.workers import ahead
 
 #: Tasks under way. Decoding is shared out by sample, so a few keep many threads busy.
 _LEAST_AHEAD, _MOST_AHEAD = 3, 8
