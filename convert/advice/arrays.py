@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tarfold.convert.schema.probe import name_words
+from tarfold.convert.schema.names import name_words
 from tarfold.convert.schema.statistics import FeatureStats
 from tarfold.shards.format import MAX_AXES
 from tarfold.shards.format.features import Feature

@@ -20,7 +20,7 @@ from tarfold.convert.advice.survey import Survey, survey
 from tarfold.convert.advice.tables import FoundTable, find_tables
 from tarfold.convert.options import Options
 from tarfold.convert.schema.infer import ScanOptions
-from tarfold.convert.schema.probe import name_words
+from tarfold.convert.schema.names import name_words
 from tarfold.convert.schema.splits import split_advice, tells_splits
 from tarfold.convert.schema.statistics import FeatureStats
 from tarfold.convert.schema.suggest import (

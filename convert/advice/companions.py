@@ -11,12 +11,8 @@ from tarfold.convert.advice.choices import Choice, Flag, as_given
 from tarfold.convert.advice.splits import globs_of
 from tarfold.convert.schema.looks import masks_among_photos, value_counts
 from tarfold.convert.schema.meaning import MASK_VALUES
-from tarfold.convert.schema.probe import (
-    MANY_COLOURS,
-    is_named_like_a_mask,
-    is_named_like_a_picture,
-    name_words,
-)
+from tarfold.convert.schema.names import is_named_like_a_mask, is_named_like_a_picture, name_words
+from tarfold.convert.schema.probe import MANY_COLOURS
 from tarfold.convert.sources.files import FOLDER, ID, file_kind
 from tarfold.convert.sources.pairing import find_pairs
 from tarfold.convert.sources.paths import (

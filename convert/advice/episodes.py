@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from tarfold.convert.schema.probe import name_words
+from tarfold.convert.schema.names import name_words
 from tarfold.shards.errors import feature_flag, some
 from tarfold.shards.format.features import Feature, Span, span_text, varies
 from tarfold.shards.records.columns import Columns

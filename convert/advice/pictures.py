@@ -4,7 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from tarfold.convert.schema.probe import is_named_like_a_mask, name_words, seems_channels_first
+from tarfold.convert.schema.names import is_named_like_a_mask, name_words
+from tarfold.convert.schema.probe import seems_channels_first
 from tarfold.shards.errors import feature_flag, some
 from tarfold.shards.format.features import Feature, varies
 

@@ -13,7 +13,8 @@ from PIL import Image
 
 from tarfold.convert.rewrite import Rewrite
 from tarfold.convert.schema.infer import Schema
-from tarfold.convert.schema.probe import name_words, probe
+from tarfold.convert.schema.names import name_words
+from tarfold.convert.schema.probe import probe
 from tarfold.shards.format import media
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.jpeg import Jpeg

@@ -7,13 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tarfold.convert.schema.probe import (
-    MANY_COLOURS,
-    ItemKind,
-    is_named_like_a_mask,
-    is_named_like_a_picture,
-    seems_channels_first,
-)
+from tarfold.convert.schema.names import is_named_like_a_mask, is_named_like_a_picture
+from tarfold.convert.schema.probe import MANY_COLOURS, ItemKind, seems_channels_first
 from tarfold.convert.schema.statistics import FeatureStats, ItemGroup
 from tarfold.shards.errors import DataError, feature_flag
 from tarfold.shards.format.features import Content, Span, span_text

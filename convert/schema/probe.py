@@ -1,10 +1,9 @@
-"""The clues to what a feature holds: its values' headers, their pixels, and its name."""
+"""The clues to what a feature holds: its values' headers and their pixels."""
 
 import io
 import math
 import re
 from contextlib import suppress
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +15,6 @@ from tarfold.shards.format.members import read_npy_header, unzipped
 from tarfold.shards.format.sounds import open_sound
 from tarfold.shards.records.record import BadValueError
 from tarfold.shards.records.tensor import parse_tensor
-
-_PICTURE = r"(im|img|image|photo|picture)s?"
-_MASK = re.compile(
-    r"(\w*(mask|label|seg)|segm|segment|segmentation|trimap|panoptic|semantic|gt|annot|annotation"
-    rf"|class|instance)(e?s|maps?|ids?|{_PICTURE})?"
-)
 
 
 class ItemKind(NamedTuple):
@@ -174,20 +167,3 @@ def seems_channels_first(height: int, width: int, channels: int) -> bool:
     """Say whether a picture's shape is more likely [C, H, W], as [3, 256, 256] is."""
     is_thin = height <= _USUAL_BANDS and height < min(width, channels)
     return channels > 4 and (is_thin or width == channels != height)
-
-
-def name_words(name: str) -> list[str]:
-    """Split a name into words, as "image/sourceId" into image, source and id."""
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)]
-
-
-@lru_cache(maxsize=256)
-def is_named_like_a_mask(name: str) -> bool:
-    """Say whether the name has a word like "mask" or "label". "unlabeled" does not count."""
-    return any(map(_MASK.fullmatch, name_words(name)))
-
-
-def is_named_like_a_picture(name: str) -> bool:
-    """Say whether the name has a word like "image", and not the word "mask"."""
-    words = name_words(name)
-    return "mask" not in words and any(re.fullmatch(_PICTURE, word) for word in words)

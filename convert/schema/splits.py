@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from tarfold.convert.schema.probe import name_words
+from tarfold.convert.schema.names import name_words
 from tarfold.convert.sources.paths import TRAIN, split_of
 from tarfold.shards.errors import command_flag
 

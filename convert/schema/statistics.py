@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tarfold.convert.records.marks import Mark
+from tarfold.convert.schema.names import is_named_like_a_mask
 from tarfold.convert.schema.probe import (
     IMAGE_MEANINGS,
     PROBED_STARTS,
     ItemKind,
     Probe,
     count_values,
-    is_named_like_a_mask,
     probe,
     probe_npy,
 )

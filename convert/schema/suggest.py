@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from tarfold.convert.records.record import MAX_KEPT_BYTES, MAX_KEPT_ITEMS
-from tarfold.convert.schema.probe import name_words
+from tarfold.convert.schema.names import name_words
 from tarfold.convert.schema.statistics import FeatureStats
 from tarfold.shards.format.features import Feature
 
