@@ -28,7 +28,8 @@ from tarfold.shards.format import MAX_AXES
 from tarfold.shards.format.features import Span, widen
 from tarfold.shards.format.media import lossy_format, member_format
 from tarfold.shards.records.columns import Column
-from tarfold.shards.records.layouts import WAV, raw_arrays, shape_of
+from tarfold.shards.records.layouts import WAV
+from tarfold.shards.records.raw_arrays import raw_arrays, shape_of
 from tarfold.shards.records.record import NUMBER_TYPES, BadValueError, Place
 from tarfold.shards.records.specs import Spec
 from tarfold.shards.records.strings import Strings, is_utf8

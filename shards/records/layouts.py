@@ -1,4 +1,4 @@
-"""Reading a column as its `Spec` says: as raw arrays, and with a writer's layout undone.
+"""Undoing a writer's layout of a column.
 
 A layout is a way to fit values into an Example's three types. All but bfloat16 are TensorFlow
 Datasets'. A feature's `Spec.layout` lists those that it has.
@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tarfold.shards.arrays import Ints, cut, sums_of
+from tarfold.shards.arrays import cut, sums_of
 from tarfold.shards.format.media import open_with_pillow
 from tarfold.shards.format.members import MAX_UNPACKED
 from tarfold.shards.records.columns import Column, Columns
+from tarfold.shards.records.raw_arrays import check_sizes, owner_of
 from tarfold.shards.records.record import NUMBER_TYPES, BadValueError
 from tarfold.shards.records.specs import BFLOAT16, Spec
 from tarfold.shards.records.strings import Strings
@@ -35,79 +36,6 @@ PNG = "png"
 WAV = "wav"
 _FLAT, _LENGTHS = "ragged_flat_values", "ragged_row_lengths_0"
 _WAV_HEAD = struct.Struct("<4sI4s4sIHHIIHH4sI")
-
-
-def raw_arrays(name: str, spec: Spec, column: Column) -> Column:
-    """Make one array of each string or array, and of each number list or step of one.
-
-    The result's items are the arrays' bytes.
-    """
-    unit = np.dtype(spec.dtype).itemsize
-    if column.type in ("bytes", "member"):
-        _check_sizes(name, spec, column.items.sizes, column.owners, unit, "bytes")
-        if spec.dtype == "bool" and len(odd := np.flatnonzero(column.items.joined() > 1)):
-            raise BadValueError(
-                f"{name!r} has bytes other than 0 and 1, so it is no {spec}",
-                "uint8",
-                _owner(column.owners, column.items.sizes, odd[0]),
-            )
-        return column
-    if column.type is None and (column.lengths is None or not len(column.lengths)):
-        return column._replace(items=Strings.of([]))
-    if column.type == "array":
-        owners, sizes = column.owners, np.array([item.size for item in column.items], np.int64)
-        parts = zip(column.items, owners[:, None], sizes[:, None], strict=True)
-        flat = [_cast(name, spec, item.ravel(), *where) for item, *where in parts]
-        numbers = np.concatenate([np.empty(0, spec.dtype), *flat])
-    else:
-        column, sizes = column.as_single_items()
-        owners = column.owners
-        numbers = np.asarray(column.items, NUMBER_TYPES.get(column.type or "", spec.dtype))
-        numbers = _cast(name, spec, numbers, owners, sizes)
-    _check_sizes(name, spec, sizes, owners, 1, "values")
-    return column._replace(type=column.type or "bytes", items=Strings.cut(numbers, sizes * unit))
-
-
-def shape_of(spec: Spec, size: int) -> tuple[int, ...]:
-    """Return the shape of an array of so many bytes."""
-    rest = size // (abs(math.prod(spec.shape)) * np.dtype(spec.dtype).itemsize)
-    return tuple(rest if axis < 0 else axis for axis in spec.shape)
-
-
-def _owner(owners: Ints, sizes: Ints, at: int) -> int:
-    return int(owners[sizes.cumsum().searchsorted(at, "right")])
-
-
-def _check_sizes(name: str, spec: Spec, sizes: Ints, owners: Ints, unit: int, what: str) -> None:
-    """Refuse sizes that do not fit the spec's shape, at `unit` for each value."""
-    needed = abs(math.prod(spec.shape)) * unit
-    open_ended = -1 in spec.shape
-    if len(wrong := np.flatnonzero(sizes % needed if open_ended else sizes != needed)):
-        raise BadValueError(
-            f"{name!r} has {sizes[wrong[0]]} {what}, but {spec} takes "
-            f"{'a multiple of ' if open_ended else ''}{needed}",
-            "another type or shape in --feature; `tarfold inspect` suggests some",
-            int(owners[wrong[0]]),
-        )
-
-
-def _cast(name: str, spec: Spec, numbers: NDArray[Any], owners: Ints, sizes: Ints) -> NDArray[Any]:
-    """Cast the values of some arrays, which have these records and sizes."""
-    if numbers.dtype == spec.dtype:
-        return numbers
-    with np.errstate(all="ignore"):
-        cast = numbers.astype(spec.dtype)
-        back = cast.real.astype(numbers.dtype)
-    # Between signed and unsigned types a value can wrap there and back again.
-    has_wrapped = (cast.real < 0) != (numbers < 0)
-    changed = ((back != numbers) | has_wrapped) & ~(np.isnan(numbers) & np.isnan(cast))
-    if changed.any():
-        raise BadValueError(
-            f"{name!r} has the value {numbers[changed][0]}, which {spec.dtype} cannot hold",
-            f"{numbers.dtype} in --feature, which keeps every value",
-            _owner(owners, sizes, int(changed.argmax())),
-        )
-    return cast
 
 
 def parts_of(name: str, spec: Spec) -> list[str]:
@@ -134,7 +62,7 @@ def undone(columns: Columns, specs: Mapping[str, Spec]) -> Columns:
 def _widened(name: str, spec: Spec, column: Column) -> Column:
     if column.type not in ("bytes", "member"):
         return column
-    _check_sizes(name, spec, column.items.sizes, column.owners, 2, "bytes")
+    check_sizes(name, spec, column.items.sizes, column.owners, 2, "bytes")
     floats = column.items.joined().view("<u2").astype("<u4") << 16
     return column._replace(items=Strings.cut(floats, 2 * column.items.sizes))
 
@@ -207,13 +135,13 @@ def _as_sounds(name: str, spec: Spec, column: Column) -> Column:
         raise _misfit(name, f"it holds {column.type} values", column.records[0])
     is_whole, rate, channels = column.type == "int64", int(spec.layout[1]), spec.shape[1]
     column, sizes = column.as_single_items()
-    _check_sizes(name, spec, sizes, column.owners, 1, "values")
+    check_sizes(name, spec, sizes, column.owners, 1, "values")
     values = column.items.astype("<i2" if is_whole else "<f4")
     if is_whole and len(odd := np.flatnonzero(values != column.items)):
         raise BadValueError(
             f"{name!r} has the value {column.items[odd[0]]}, so it is no sound of 16 bits",
             "no --feature for it, which keeps the numbers",
-            _owner(column.owners, sizes, odd[0]),
+            owner_of(column.owners, sizes, odd[0]),
         )
     frame = channels * values.itemsize
     form = (

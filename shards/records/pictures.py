@@ -17,7 +17,7 @@ from tarfold.shards.format.media import NPY_START, media_format
 from tarfold.shards.format.members import npy_numbers
 from tarfold.shards.format.tar import npy_bytes
 from tarfold.shards.records.columns import Column, Columns, columns_of
-from tarfold.shards.records.layouts import raw_arrays, shape_of
+from tarfold.shards.records.raw_arrays import raw_arrays, shape_of
 from tarfold.shards.records.record import NUMBER_TYPES, BadValueError, Record, Value
 from tarfold.shards.records.specs import Spec
 from tarfold.shards.records.tensor import parse_tensor

@@ -11,8 +11,9 @@ from tarfold.shards.arrays import Ints, cut
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.tar import npy_bytes
 from tarfold.shards.records.columns import Column, Columns, joined
-from tarfold.shards.records.layouts import raw_arrays, shape_of, undone
+from tarfold.shards.records.layouts import undone
 from tarfold.shards.records.pictures import with_pictures
+from tarfold.shards.records.raw_arrays import raw_arrays, shape_of
 from tarfold.shards.records.specs import Spec
 from tarfold.shards.records.strings import Strings
 from tarfold.shards.records.tensor import parse_tensor
