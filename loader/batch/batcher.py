@@ -77,7 +77,7 @@ class Batcher:
             return [built for one in task.single_steps() for built in self.build(one, threads)]
         samples, size = self._samples(task, threads), len(task.columns)
         surviving = _filled([one for one in self.makers if one.survives_transform], samples)
-        entries = self._entries(task, samples, dict(surviving))
+        entries = self._entries(task, samples, surviving)
         self.watch.count(entries, len(task.slots))
         unpadded = len(task.slots) - size + task.real
         entries[MASK][unpadded:] = False
@@ -108,15 +108,16 @@ class Batcher:
 
     def _entries(self, task: BatchTask, samples: BatchSamples, own: Batch) -> Batch:
         """Make each key's array or list, beside the `own` that survive a transform."""
-        entries = {LABEL: own.pop(LABEL)} if LABEL in own else {}
-        index, mask = own.pop(INDEX), np.ones(len(samples), bool)
+        entries = {LABEL: own[LABEL]} if LABEL in own else {}
+        index, mask = own[INDEX], np.ones(len(samples), bool)
         if self.transform:
             results = samples.column(partial(self._transformed, task))
             index, mask = index_and_mask(results, index)
             entries |= self._stacked(results, samples)
         else:
             entries |= _filled([one for one in self.makers if not one.survives_transform], samples)
-        return entries | {INDEX: index, MASK: mask} | own
+        others = {key: entry for key, entry in own.items() if key not in (LABEL, INDEX)}
+        return entries | {INDEX: index, MASK: mask} | others
 
     def _transformed(self, task: BatchTask, part: BatchPart) -> list[Batch]:
         """Decode a part's samples in the threads, and call the transform on each."""
