@@ -9,7 +9,7 @@ import torch
 
 from tarfold.loader.batch.batcher import Batcher
 from tarfold.loader.batch.task import Batch
-from tarfold.loader.notebook.pictures import BatchPictures
+from tarfold.loader.notebook.pictures import BatchPictures, as_array
 from tarfold.loader.order.state import Position
 from tarfold.shards.errors import TarfoldError
 from tarfold.shards.format.features import INDEX, LABEL, MASK
@@ -91,8 +91,7 @@ def _range(tensor: torch.Tensor) -> str:
         return ""
     if tensor.dtype == torch.bool:
         return f"{tensor.float().mean():.0%} true"
-    # NumPy finds the extremes of unsigned types, which torch does not; but it lacks bfloat16.
-    numbers = (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
+    numbers = as_array(tensor)  # torch does not find the extremes of unsigned types
     return f"{_number(numbers.min().item())} to {_number(numbers.max().item())}"
 
 
@@ -114,7 +113,7 @@ def _figures(seen: Glimpse, pictures: BatchPictures) -> list[_Figure]:
         note += "" if torch.as_tensor(sample.get(MASK, True)).all() else ", masked"
         label = _label(sample.get(LABEL), seen.classes)
         captions = [text for text in captions_of(sample) if text != label]
-        figures.append(_Figure(pictures.of(row), label, captions, note))
+        figures.append(_Figure(pictures.of(sample), label, captions, note))
         if sum(len(one.pictures) for one in figures) >= _MOST_PICTURES:
             break
     return figures if any(one.pictures for one in figures) else []

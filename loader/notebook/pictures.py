@@ -36,9 +36,8 @@ class BatchPictures:
         """Return a row of each entry that has one for every sample."""
         return {key: one[row] for key, one in self._batch.items() if _length(one) == self.rows}
 
-    def of(self, row: int) -> list[Thumbnail]:
+    def of(self, sample: dict[str, Any]) -> list[Thumbnail]:
         """Return a sample's pictures. Masks are drawn on the first that they fit."""
-        sample = self.sample(row)
         found = {key: frames for key, one in sample.items() if (frames := self._frames(key, one))}
         masks = {key: frames for key, frames in found.items() if self._is_mask(key, frames)}
         pictures, thumbnails = [key for key in found if key not in masks], list[Thumbnail]()
@@ -91,6 +90,11 @@ class BatchPictures:
         return pixels
 
 
+def as_array(tensor: torch.Tensor) -> NDArray[Any]:
+    """Return a tensor's numbers. NumPy lacks bfloat16, so all floats become float32."""
+    return (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
+
+
 def _length(entry: Any) -> int | None:
     has_rows = isinstance(entry, list) or (isinstance(entry, torch.Tensor) and entry.ndim > 0)
     return len(entry) if has_rows else None
@@ -102,7 +106,7 @@ def _pictures_in(value: Any, bands: int | None) -> Iterator[NDArray[Any]]:
         for item in value:
             yield from _pictures_in(item, bands)
     elif isinstance(value, torch.Tensor) and value.ndim >= 2 and not value.is_complex():
-        array = (value.float() if value.is_floating_point() else value).numpy(force=True)
+        array = as_array(value)
         likely = (1, 3) if bands is None else (bands, 1, 3, 4)
         if array.ndim == 3 and array.shape[0] in likely:
             array = np.moveaxis(array, 0, -1)
@@ -123,7 +127,7 @@ def _boxes(sample: dict[str, Any]) -> NDArray[Any] | None:
     if not (isinstance(boxes, torch.Tensor) and boxes.shape[1:] == (4,)):
         return None
     is_marked = isinstance(valid, torch.Tensor) and valid.shape == boxes.shape[:1]
-    return (boxes[valid] if is_marked else boxes).float().numpy(force=True)
+    return as_array((boxes[valid] if is_marked else boxes).float())
 
 
 def _as_bytes(levels: NDArray[Any]) -> NDArray[np.uint8]:
