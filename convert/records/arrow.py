@@ -22,6 +22,8 @@ from tarfold.shards.records.strings import Strings
 
 _LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
 _LISTS |= pa.ListViewType | pa.LargeListViewType
+_BINARIES = pa.binary(), pa.large_binary(), pa.binary_view(), pa.null()
+_TEXTS = pa.string(), pa.large_string(), pa.string_view(), pa.null()
 _NONE = np.empty(0, np.int64)
 
 
@@ -200,12 +202,11 @@ class ArrowReader:
 
 def is_media(kind: pa.DataType) -> bool:
     """Say whether a type is Hugging Face's for an image or a sound."""
-    fields = {field.name: str(field.type) for field in kind} if pa.types.is_struct(kind) else {}
-    return (
-        fields.keys() == {"bytes", "path"}
-        and ("binary" in fields["bytes"] or fields["bytes"] == "null")
-        and ("string" in fields["path"] or fields["path"] == "null")
-    )
+    if not pa.types.is_struct(kind) or sorted(kind.names) != ["bytes", "path"]:
+        return False
+    fields = (kind.field(name).type for name in ("bytes", "path"))
+    data, path = (one.value_type if pa.types.is_dictionary(one) else one for one in fields)
+    return (data in _BINARIES or pa.types.is_fixed_size_binary(data)) and path in _TEXTS
 
 
 def _column(

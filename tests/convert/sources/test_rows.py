@@ -128,6 +128,14 @@ def test_a_column_that_cannot_be_stored_is_named_and_can_be_skipped(tmp_path, co
     assert list(Dataset(tmp_path / "out").features) == ["n"]
 
 
+def test_lists_of_bytes_and_of_paths_are_two_features_and_no_image(tmp_path):
+    column = [{"bytes": [b"\xff", b"\xfe"], "path": ["a", "b"]}]
+    pq.write_table(pa.table({"x": column}), source := tmp_path / "a.parquet")
+    convert_quietly(source, tmp_path / "out")
+    sample = own_features(Dataset(tmp_path / "out")[0])
+    assert sample == {"x/bytes": [b"\xff", b"\xfe"], "x/path": ["a", "b"]}
+
+
 def test_a_cut_file_is_named_and_index_says_what_to_do(tmp_path):
     write("parquet", table(), source := tmp_path / "a.parquet")
     with pytest.raises(DataError, match="only `tarfold convert`"):
