@@ -123,7 +123,8 @@ def gather(scans: list[Scan], task: Task, placement: Placement) -> ScannedRecord
         expected = placement.expected_in_tables(task, rows["fold"], were_labelled)
         named = _named(task, ids, rows, files)
         if labels and all(labels[0] in table.columns for table in task.tables):
-            named = replace(named, labelled=were_labelled)
+            in_folds = rows["fold"] >= 0 if task.datasets else None
+            named = replace(named, labelled=were_labelled, in_folds=in_folds)
         join_tables(columns, task.tables, named, expected, options, kinds, warnings)
         check_feature_count(len(columns.stats), "the records and tables have")
     schema = _with_names(placement.complete_schema(infer(options), task), task.class_names)
@@ -223,11 +224,11 @@ def _named(task: Task, ids: pa.Array, rows: NDArray[Any], files: NDArray[np.int3
     sources, folds = task.sources, np.minimum(rows["fold"], 0)
 
     def split(at: int) -> str:
-        if folds[at] == TRAIN_ONLY:
-            return "train-only"
         if is_held_out(folds[at]):
             return task.holdouts[holdout_number(int(folds[at]))]
-        return split_of(task.origins[rows["origin"][at]].name) or TRAIN
+        named = split_of(task.origins[rows["origin"][at]].name) or TRAIN
+        was_a_holdout = named != TRAIN and sources and sources[files[at]].dataset
+        return "train-only" if folds[at] == TRAIN_ONLY and not was_a_holdout else named
 
     if sources and all(source.files for source in sources):
         own = sample_files(task, rows, files)
@@ -237,7 +238,9 @@ def _named(task: Task, ids: pa.Array, rows: NDArray[Any], files: NDArray[np.int3
     keys = rows["origin"].astype(np.int64) << 16 | -folds.astype(np.int64) % 2**16
     _, firsts, place_of = np.unique(keys, return_index=True, return_inverse=True)
     paths = (sources[files[at]].path if sources else task.root for at in firsts)
-    return NamedRecords(ids, list(map(Whereabouts, map(split, firsts), paths)), place_of)
+    ended = (folds[firsts] == TRAIN_ONLY) & bool(task.options.ended_holdouts)
+    places = map(Whereabouts, map(split, firsts), paths, ended.tolist())
+    return NamedRecords(ids, list(places), place_of)
 
 
 def sample_files(task: Task, rows: NDArray[Any], files: NDArray[np.int32]) -> list[SampleFile]:

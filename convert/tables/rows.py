@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tarfold.convert.sources.paths import TRAIN, absolute, below_their_folder, path_words, split_of
@@ -33,6 +34,8 @@ class Whereabouts(NamedTuple):
 
     split: str
     path: str
+    #: Whether they were a holdout until this job, which is done to give them labels.
+    await_labels: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class NamedRecords:
     files: Sequence[str] = ()
     #: If the tables hold labels: which records have one already.
     labelled: Mask | None = None
+    #: And if the records are a dataset's: which are in its folds.
+    in_folds: Mask | None = None
 
 
 def named_files(splits: Sequence[str], files: Sequence[SampleFile]) -> NamedRecords:
@@ -81,6 +86,7 @@ def rows_of_tables(
                 is_own &= ~records.labelled  # the table is for a holdout
         served |= is_own
         rows = match_rows(table, ids, expected & is_own, warnings)
+        _protect_the_folds(table, records, rows >= 0)
         if doubt := split_doubt(table.path, records, rows >= 0):
             warnings.append(f"{doubt}; the rows are wrong if each split counts its own ids")
         yield rows
@@ -106,6 +112,22 @@ def split_doubt(path: str, records: NamedRecords, joins: Mask) -> str:
     return f"{path} is named for {named!r}, but only records of {found.pop()!r} have its ids"
 
 
+def _protect_the_folds(table: Table, records: NamedRecords, joins: Mask) -> None:
+    """Refuse to change labels in a dataset's folds by rows that may all be for other samples."""
+    if records.in_folds is None or records.labelled is None or table_split(table.path) == TRAIN:
+        return
+    theirs, others = (records.ids.filter(one) for one in (joins, ~records.in_folds))
+    at_stake = joins & records.in_folds & records.labelled
+    if at_stake.any() and pc.all(pc.is_in(theirs, others)).as_py():
+        raise DataError(
+            f"{table.path} would change the labels of {at_stake.sum():,} samples in the folds, but "
+            "samples outside the folds have all of its ids too",
+            found=examples(records.ids, at_stake),
+            fix="for a holdout's pseudo-labels, give the dataset that has that holdout, and "
+            "--holdout NAME=; for the folds' labels, name the table like train.csv",
+        )
+
+
 def _scopes(table: Table, records: NamedRecords) -> tuple[Ints, list[int], list[str]]:
     """Group the records by their split, and by whether they lie in the table's folder.
 
@@ -113,14 +135,15 @@ def _scopes(table: Table, records: NamedRecords) -> tuple[Ints, list[int], list[
     """
     _, (own, *below) = below_their_folder([table.path, *(one.path for one in records.places)])
     folder, words, named = own.rpartition("/")[0], path_words(own), split_of(own)
-    numbers, of_place = dict[tuple[str, bool, bool], int](), []
+    numbers, of_place = dict[tuple[str, bool, bool, bool], int](), []
     for place, path in zip(records.places, below, strict=True):
         is_named = (
             named in (split_of(place.split), split_of(path)) if named else place.split in words
         )
         is_near = bool(folder) and path.startswith(f"{folder}/")
-        of_place.append(numbers.setdefault((place.split, is_named, is_near), len(numbers)))
-    claims = [2 * is_named + is_near for _, is_named, is_near in numbers]
+        is_meant = place.await_labels and records.labelled is not None and named != TRAIN
+        of_place.append(numbers.setdefault((place.split, is_named, is_meant, is_near), len(numbers)))
+    claims = [4 * is_named + 2 * is_meant + is_near for _, is_named, is_meant, is_near in numbers]
     return np.array(of_place)[records.place_of], claims, [split for split, *_ in numbers]
 
 

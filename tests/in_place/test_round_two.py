@@ -218,3 +218,47 @@ def test_positions_among_names_are_noticed_in_a_first_conversion_and_an_append(t
     convert(rows[:2], out := tmp_path / "c", table=names, **options)
     assert "new classes" not in warnings_of(convert, [{"id": 4, "y": "owl"}], out, append=True)
     assert "new classes 1," in warnings_of(convert, [{"id": 5, "y": "1"}], out, append=True)
+
+
+@pytest.fixture(params=["test", "other"])
+def counted_anew(request, tmp_path):
+    """A dataset whose holdout counts its ids from 0 too. One training record has no label."""
+    train = [{"id": n, "x": n} | ({"y": n % 2} if n else {}) for n in range(20)]
+    test = [{"id": n, "x": 100 + n} for n in range(8)]
+    holdout = {"test": write_records(tmp_path / f"{request.param}.tfrec", test)}
+    source = write_records(tmp_path / "a.tfrec", train)
+    convert(source, tmp_path / "1", id="id", label="y", holdout=holdout)
+    return tmp_path / "1"
+
+
+def labels_by_x(folder):
+    return by_id(folder, "__label__", "x")
+
+
+@pytest.mark.parametrize("command", [index, reshard])
+@pytest.mark.parametrize("name", ["guesses.csv", "test.csv"])
+def test_an_ended_holdout_gets_the_table_though_the_folds_have_its_ids(counted_anew, command, name):
+    table = write_table(counted_anew.parent / name, "id,y", ((n, 1) for n in range(6)))
+    command(counted_anew, out := counted_anew.parent / "2", table=table, holdout="test=")
+    assert labels_by_x(out) == labels_by_x(counted_anew) | dict.fromkeys(range(100, 106), 1)
+
+
+def test_a_table_that_may_be_another_splits_changes_no_label_in_the_folds(counted_anew, tmp_path):
+    guesses = write_table(tmp_path / "guesses.csv", "id,y", ((n, 1) for n in range(6)))
+    with pytest.raises(DataError, match="would change the labels of 5 samples in the folds"):
+        index(counted_anew, tmp_path / "2", table=guesses)
+    index(counted_anew, tmp_path / "2", table=shutil.copy(guesses, tmp_path / "train.csv"))
+    assert labels_by_x(tmp_path / "2") == labels_by_x(counted_anew) | dict.fromkeys(range(6), 1)
+
+
+@pytest.mark.parametrize("name", ["later.csv", "test.csv"])
+def test_a_third_round_relabels_the_old_holdout_or_is_refused(counted_anew, tmp_path, name):
+    first = write_table(tmp_path / "guesses.csv", "id,y", ((n, 1) for n in range(6)))
+    index(counted_anew, tmp_path / "2", table=first, holdout="test=")
+    later = write_table(tmp_path / name, "id,y", ((n, 0) for n in range(8)))
+    if name == "test.csv" and (tmp_path / "test.tfrec").exists():
+        index(tmp_path / "2", out := tmp_path / "3", table=later)
+        assert labels_by_x(out) == labels_by_x(counted_anew) | dict.fromkeys(range(100, 108), 0)
+    else:
+        with pytest.raises(DataError, match="the dataset that has that holdout"):
+            index(tmp_path / "2", tmp_path / "3", table=later)
