@@ -23,6 +23,7 @@ from tarfold.loader.batch.padding import Pad, checked_pads
 from tarfold.loader.batch.task import Batch, Built
 from tarfold.loader.batch.transforms import Processes, Transform, snapshot
 from tarfold.loader.batch.trial import fitted
+from tarfold.loader.batch.tv_tensors import torchvision_pitfalls, with_tv_tensors
 from tarfold.loader.dataset import Dataset, view_of
 from tarfold.loader.decode.boxes import Boxes
 from tarfold.loader.decode.crops import Crop, CropSpec
@@ -176,7 +177,7 @@ class Loader(TrainerHooks):
         self._processes = Processes(whole_number("processes", processes, 0, _MOST_ASKED))
         self._pin_memory = switch("pin_memory", pin_memory)
         self._device = as_device(device)
-        self._transforms = (
+        given = (
             Transform.of(transform, "transform"),
             Transform.of(batch_transform, "batch_transform"),
         )
@@ -202,6 +203,7 @@ class Loader(TrainerHooks):
         view, known = sampling.view, {}
         self._batcher = _batcher_for(sampling, options, is_sorted=bucket is not None)
         inputs = self._batcher.inputs
+        self._transforms = [with_tv_tensors(one, inputs) for one in given]
         if bucket is not None:
             known[bucket] = lengths_for("bucket", text("bucket", bucket), view, inputs)
             buckets = Buckets(known[bucket], sampling.seed if sampling.shuffle else None)
@@ -217,7 +219,7 @@ class Loader(TrainerHooks):
             for pitfall in component.pitfalls(decoder):
                 warnings.warn(pitfall, stacklevel=3)
         unmoved = unmoved_warnings(inputs, [one.selection for one in view.components])
-        idle = self._transforms[0].pitfalls() if self._transforms[0] else ()
+        idle = (pitfall for one in self._transforms for pitfall in torchvision_pitfalls(one))
         for pitfall in (*unmoved, *idle, *sampling.pitfalls(), *inputs.pitfalls()):
             warnings.warn(pitfall, stacklevel=3)
 

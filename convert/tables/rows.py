@@ -142,7 +142,9 @@ def _scopes(table: Table, records: NamedRecords) -> tuple[Ints, list[int], list[
         )
         is_near = bool(folder) and path.startswith(f"{folder}/")
         is_meant = place.await_labels and records.labelled is not None and named != TRAIN
-        of_place.append(numbers.setdefault((place.split, is_named, is_meant, is_near), len(numbers)))
+        of_place.append(
+            numbers.setdefault((place.split, is_named, is_meant, is_near), len(numbers))
+        )
     claims = [4 * is_named + 2 * is_meant + is_near for _, is_named, is_meant, is_near in numbers]
     return np.array(of_place)[records.place_of], claims, [split for split, *_ in numbers]
 

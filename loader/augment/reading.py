@@ -30,9 +30,10 @@ _MOST_NUMBER, _MOST_TAPS, _MOST_STEPS, _MOST_BINS = 1e9, 4095, 256, 1024
 _ELSEWHERE = {
     **dict.fromkeys(
         ("MixUp", "CutMix"),
-        "call it on the images and labels, in your step or in a function for batch_transform=",
+        "give it as batch_transform=, with processes=1 for the same draws after a resume",
     ),
     "SanitizeBoundingBoxes": "leave it out: the key 'boxes.valid' says which boxes are still there",
+    "Letterbox": "give it as crop=, with image_size=",
     "partial": "call it, as in weights.transforms()",
     "dict": "one recipe, which all of a sample's images share; for steps of each image's own, "
     "give a function as transform=",

@@ -8,7 +8,7 @@ import random
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,8 +26,6 @@ Values = dict[str, Any]
 #: In a worker: the transforms that it has been sent, by their hashes.
 _received: dict[int, "Transform"] = {}
 _MOST_RECEIVED = 8
-#: Steps of torchvision's v2 that a transform may begin with. The others pass over NumPy's arrays.
-_FOR_ARRAYS = ("ToImage", "ToPILImage", "ToTensor", "Lambda", "Identity")
 
 
 class Call(NamedTuple):
@@ -59,17 +57,6 @@ class Transform:
         except (TypeError, ValueError):  # some built-in functions have no signature
             return cls(function, option, False)
 
-    def pitfalls(self) -> Iterator[str]:
-        """Yield a warning if it begins with a step that would leave a sample's arrays untouched."""
-        first: Any = self.function
-        while _is_of_v2(first) and len(getattr(first, "transforms", ())):
-            first = first.transforms[0]
-        if _is_of_v2(first) and (name := type(first).__name__) not in _FOR_ARRAYS:
-            yield (
-                f"{self.option} gets NumPy arrays, which torchvision's {name} leaves as they are; "
-                "give it as augment=, or begin with ToImage, as in v2.Compose([v2.ToImage(), ...])"
-            )
-
     def __call__(self, calls: Sequence[Call]) -> list[Values]:
         return [self.apply(call) for call in calls]
 
@@ -92,10 +79,6 @@ class Transform:
 
 
 Apply = Callable[[Sequence[Call]], list[Values]]
-
-
-def _is_of_v2(step: Any) -> bool:
-    return type(step).__module__.startswith("torchvision.transforms.v2.")
 
 
 def snapshot(transforms: Sequence[Transform | None]) -> bytes | None:

@@ -55,6 +55,7 @@ def test_a_refused_step_runs_where_the_advice_puts_it(ds):
     [
         (v2.RandomChoice([v2.CutMix(), v2.MixUp()]), "batch_transform="),
         (v2.SanitizeBoundingBoxes(), "'boxes.valid'"),
+        (Letterbox(), "crop="),
         ({"image": v2.CenterCrop(9)}, "one recipe"),
         (models.ResNet50_Weights.DEFAULT.transforms, "weights.transforms()"),
     ],
@@ -63,8 +64,8 @@ def test_what_suits_no_transform_either_has_advice_of_its_own(ds, recipe, words)
     assert words in refusal(ds, augment=recipe).fix
 
 
-@pytest.mark.parametrize("transform", [v2.Pad(4), v2.Compose([v2.Pad(4), *FLOATS])])
-def test_a_transform_that_would_pass_over_the_arrays_gets_one_warning(ds, transform):
+def test_a_transform_that_would_pass_over_the_arrays_gets_one_warning(ds):
+    transform = v2.Compose([v2.Pad(4), *FLOATS, dict])
     assert said(ds, transform=transform).count("torchvision's Pad leaves as they are") == 1
 
 
