@@ -16,7 +16,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tarfold.loader.dataset import Dataset, view_of
-from tarfold.loader.predictions.columns import classes_of, default_names, order_for, samples_for
+from tarfold.loader.predictions.columns import (
+    classes_of,
+    default_names,
+    numbers_caution,
+    order_for,
+    samples_for,
+)
 from tarfold.loader.predictions.files import Added, PredictionFiles
 from tarfold.loader.predictions.means import Averager
 from tarfold.loader.predictions.subjects import Listing, Subjects, on_host
@@ -115,7 +121,7 @@ class Predictions:
         if changed := [one for one in map(str, cells[id_position]) if unguarded(one) != one]:
             warnings.warn(
                 f"{len(changed):,} ids would be formulas in a spreadsheet, and got a quote, as in "
-                f"{changed[0]!r}; table() has them unchanged",
+                f"{changed[0]!r}; table(...).to_pandas().to_csv(path, index=False) has none",
                 stacklevel=2,
             )
         text = io.StringIO()
@@ -146,12 +152,16 @@ class Predictions:
         if argmax:
             are_classes = names is not None and len(names) == len(arrays) and sample is not None
             arrays = [classes_of(values, names if are_classes else None, manifest, cautions)]
+            if sample and pa.types.is_string(arrays[0].type):
+                cautions += numbers_caution(sample, manifest)
             names = None if are_classes else names
         if names is not None and len(names) - len(arrays) not in (0, 1):
             raise UsageError(f"columns has {len(names)} names for {len(arrays)} numbers")
 
         if sample is None:
             names = names or default_names(len(arrays), manifest)
+            if len(names) > len(arrays) and self._subjects.has_ids(names[0]):
+                listing = self._subjects.listing(names[0])
             names = [manifest.id or "id", *names][-len(arrays) - 1 :]
             names[1:1] = listing.beside
             table = pa.table([listing.ids, *listing.beside.values(), *arrays], names=names)

@@ -40,7 +40,8 @@ class Averager:
                 f"{self.folder}",
                 found=f"none for {self.examples(missing)}",
                 fix="wait for every rank and fold; load with shuffle=False, which leaves out "
-                "no sample; give Predictions only the view that was predicted; or after an "
+                "no sample; give Predictions only the view that was predicted; add a value for "
+                "samples that were masked, with __mask__ set true; or after an "
                 "--append, which makes it another dataset, predict all its samples again",
             )
         if not files:

@@ -75,6 +75,10 @@ class Subjects(ABC):
     def listing(self, id_column: str | None) -> Listing:
         """List each once, in the source's order. A sample submission names its `id_column`."""
 
+    def has_ids(self, name: str) -> bool:
+        """Say whether this column has ids of the user's own for the `listing`."""
+        return False
+
     def _require_rows(self, rows: Ints) -> None:
         if ((rows < 0) | (rows >= self.records.reader.edges[-1])).any():
             raise UsageError(self._not_ours, found=f"rows up to {rows.max():,}", fix=_ONE_FOR_EACH)
@@ -169,6 +173,10 @@ class _Windows(Subjects):
             self._require_ids(batch, rows, origin)
         return np.asarray(rows.astype(np.int64) << _STEP_BITS | steps)
 
+    def has_ids(self, name: str) -> bool:
+        reader = self.view.selection.reader
+        return name in {one.name for one in reader.manifest.features} - reader.originals.keys()
+
     def listing(self, id_column: str | None) -> Listing:
         records, rows = self.records, self.view.selection.rows
         windows = self.view.reader.numbering.find(rows.as_array())
@@ -181,11 +189,7 @@ class _Windows(Subjects):
         if id_column is None:
             ids = pa.array(ordered.ids()).take(ranks[once])
             return Listing(keys[once], ids, {STEP: pa.array(windows.steps[once])})
-        reader = self.view.selection.reader
-        if (
-            id_column
-            not in {one.name for one in reader.manifest.features} - reader.originals.keys()
-        ):
+        if not self.has_ids(id_column):
             raise UsageError(
                 f"the sample submission knows its rows by {id_column!r}, which the windows lack",
                 fix=f"windows.with_columns({{{id_column!r}: an id for each window}})",

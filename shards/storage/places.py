@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from reprlib import repr as brief
 from typing import Any, BinaryIO
 from urllib.parse import unquote, urlsplit
 
@@ -22,7 +23,9 @@ _default_options: dict[str, Any] = {}
 def as_place(path: Path) -> str:
     """Turn a user's path or URL into its usual spelling, or refuse it."""
     if not isinstance(path, str | os.PathLike):
-        raise UsageError(f"a place is a path or a URL such as gs://bucket/folder, not {path!r}")
+        raise UsageError(
+            f"a place is a path or a URL such as gs://bucket/folder, not {brief(path)}"
+        )
     text = os.fspath(path)
     if not isinstance(text, str) or "\0" in text:
         raise UsageError(f"{text!r} is no path")

@@ -1,10 +1,13 @@
 """Predictions from any ranks come out once each, under the users' ids, in the source's order."""
 
 import copy
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 
@@ -194,6 +197,34 @@ def test_argmax_writes_the_class(submit):
     assert submit(like, argmax=True) == "y,id\nemu,9.jpg\ncat,8.jpg\ndog,07.jpg\n"
 
 
+def test_a_sample_submission_may_have_only_some_classes_and_name_files_by_their_paths(submit):
+    assert submit("id,dog\nt/07.jpg,0\nt/8.jpg,0\n").split()[1:] == ["t/07.jpg,0.5", "t/8.jpg,0.0"]
+    assert submit("id,emu,dog\n07,,\n8,,\n9,,\n").split()[1::2] == ["07,0.0,0.5", "9,0.5,0.0"]
+    assert "has no column for cat" in submit.warnings
+
+
+def test_names_are_not_written_in_silence_where_a_sample_submission_has_their_numbers(tmp_path):
+    names = json.dumps({"info": {"features": {"y": {"_type": "ClassLabel", "names": ["a", "b"]}}}})
+    table = pa.table({"id": [0, 1], "y": [1, 0]}, metadata={"huggingface": names})
+    pq.write_table(table, tmp_path / "a.parquet")
+    convert_quietly(tmp_path / "a.parquet", tmp_path / "out", id="id", label="y", folds=1)
+    (like := tmp_path / "like.csv").write_text("id,y\n0,0\n1,0\n")
+    ds = Dataset(tmp_path / "out")
+    predictions, batch = Predictions(ds, tmp_path / "run"), whole(ds)
+    predictions.add(batch, torch.eye(2)[batch["__label__"]])
+    with pytest.warns(UserWarning, match=r"for their numbers, add columns=range\(2\)"):
+        assert predictions.table(like=like, argmax=True)["y"].to_pylist() == ["b", "a"]
+    assert predictions.table(range(2), like, argmax=True)["y"].to_pylist() == [1, 0]
+
+
+def test_the_first_of_the_columns_may_name_the_windows_own_ids(numbered, tmp_path):
+    windows = Dataset(numbered).select([0]).windows({"x": 0}, stride=12)
+    windows = windows.with_columns({"row_id": ["a_0", "a_12"]})
+    Predictions(windows, tmp_path).add(whole(windows), [0.5, 1.5])
+    table = Predictions(windows, tmp_path).table(["row_id", "y"])
+    assert table.to_pydict() == {"row_id": ["a_0", "a_12"], "y": [0.5, 1.5]}
+
+
 def test_a_sample_submission_that_does_not_fit_is_explained(submit):
     with pytest.raises(UsageError, match=r"1 columns beside its id, for 3 .*\n.*\n.*argmax=True"):
         submit("id,y\n07,0\n8,0\n9,0\n")
@@ -212,10 +243,12 @@ def test_a_sample_submission_that_does_not_fit_is_explained(submit):
         ("AB", "B,A", None, [1, 0], "taken to be A, B"),  # as many as the first has classes
         ("ABC", "A,B,C", None, [0, 1, 2], ""),
         ("ABC", "C,A,B", list("CAB"), [0, 1, 2], ""),
-        ("ABC", "x,A,B", None, [0, 1, 2], "filled in turn: x with A"),
+        ("ABC", "x,A,B", None, [2, 0, 1], "filled in turn: x with C;"),
+        ("ABC", "p_C,p_A,p_B", list("ABC"), [2, 0, 1], ""),
         ("", "C,A,B", None, [0, 1, 2], "filled in turn: C with number 0"),
         ("", "f_9,f_10", None, [0, 1], ""),
-        ("A", "is_1,is_0", None, [0, 1], "filled in turn: is_1 with 0"),
+        ("A", "is_1,is_0", None, [1, 0], ""),
+        ("A", "1,2", None, [0, 1], ""),
         ("A", "no,yes", None, [0, 1], ""),
     ],
 )
