@@ -371,3 +371,24 @@ def test_what_cannot_be_packed_alike_is_refused(ds, names, fill, message):
     view = ds.with_columns({"short": [np.ones(1 + n % 2, "uint8") for n in ALL]})
     with pytest.raises(UsageError, match=message):
         view.packed(names, 64, fill)
+
+
+@pytest.mark.parametrize("index_name", ["id", None])
+def test_a_frame_whose_index_has_the_ids_is_put_in_order(make, index_name):
+    ds = make([{"id": f"r{n}", "n": n} for n in range(12)], id="id")
+    frame = pd.DataFrame({"a": range(12), "b": 0}, pd.Index([f"r{n}" for n in range(12)]))
+    frame, numbers = frame.rename_axis(index_name), ds.table()["n"].to_pylist()
+    (batch,) = Loader(ds.with_columns({"row": frame, "one": frame["a"]}), 12)
+    assert batch["row"][:, 0].tolist() == batch["one"].tolist() == numbers != sorted(numbers)
+    assert sorted(ds.select(frame["a"] < 3).table()["n"].to_pylist()) == [0, 1, 2]
+
+
+def test_an_index_of_ids_may_have_more_but_must_have_each_once(make):
+    ds = make([{"id": n} for n in range(6)], id="id")
+    column = pd.Series(range(9), pd.Index(range(9), name="id"))
+    table = ds.with_columns({"a": column}).table()
+    assert table["a"].to_pylist() == table["id"].to_pylist()
+    with pytest.raises(UsageError, match="the index of 'a' lacks the 'id' of 3 samples"):
+        ds.with_columns({"a": column[3:]})
+    with pytest.raises(UsageError, match="the index of 'a' repeats some 'id'"):
+        ds.with_columns({"a": pd.concat([column, column])})
