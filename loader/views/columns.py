@@ -144,16 +144,20 @@ def _rows(given: Given, manifest: Manifest) -> tuple[OwnColumn, Manifest]:
     assert not isinstance(values, pa.Array)
     classes, was_multi = manifest.named_classes, manifest.label_kind == "multi"
     rows = values.items.reshape(-1, width).astype(np.float32)
-    are_fractions = bool(((rows >= 0) & (rows <= 1)).all())
+    are_fractions = not ((rows < 0) | (rows > 1)).any()
     if was_multi and values.items.dtype.kind in "iu" and not (are_fractions or given.names):
         raise UsageError(f"{LABEL} seems to have lists of positions", fix=_ONE_FOR_EACH)
     if given.names and sorted(given.names) == sorted(spelt := list(map(str, classes))):
         rows = rows[:, list(map(given.names.index, spelt))]  # a table of the classes, in any order
     elif given.names or len(classes) != width:
         classes, was_multi = given.names or tuple(range(width)), False
-    is_multi = was_multi or (are_fractions and not np.allclose(rows.sum(1), 1, atol=_ROUNDING))
+    sums = rows.sum(1)[~np.isnan(rows).all(1)]
+    is_multi = was_multi or (are_fractions and not np.allclose(sums, 1, atol=_ROUNDING))
     manifest = replace(manifest, label=None, classes=classes, is_soft=True)
-    column = OwnColumn(replace(values, items=rows.ravel()), (width,))
+    # Zeros would teach that a sample without a label has none of the classes.
+    filled = np.full((len(given.present), width), np.nan, np.float32)
+    filled[given.present] = rows
+    column = OwnColumn(Even(filled.ravel(), width), (width,))
     return column, replace(manifest, label_kind="multi" if is_multi else "class")
 
 

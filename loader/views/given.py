@@ -14,6 +14,7 @@ from tarfold.loader.fetch.own import OwnColumn
 from tarfold.shards.arrays import Ints
 from tarfold.shards.arrow import as_lists, is_valid, lengths
 from tarfold.shards.errors import UsageError
+from tarfold.shards.format.features import LABEL
 from tarfold.shards.reading.ragged import make_column
 
 _KINDS = "numbers, texts or bytes, or a list or an array of them for each sample"
@@ -73,7 +74,7 @@ def _read(name: str, values: Any) -> Given:
 
 
 def _from_table(name: str, table: Any) -> Given:
-    """Read a row of numbers for each sample. A row with none is absent."""
+    """Read a row of numbers for each sample. A row with none is absent. Only a label has gaps."""
     keys = list(getattr(table, "column_names", table.columns))
     if isinstance(table, pa.Table):  # which has a frame's index as columns
         index = (table.schema.pandas_metadata or {}).get("index_columns", ())
@@ -84,7 +85,7 @@ def _from_table(name: str, table: Any) -> Given:
     if rows.dtype.kind not in "biuf":
         raise _MisfitError("not all of its columns are numbers")
     present = ~(gaps := np.isnan(rows)).all(1)
-    if (counts := gaps[present].sum(0)).any():
+    if name != LABEL and (counts := gaps[present].sum(0)).any():
         raise UsageError(
             f"the column {name!r} lacks {keys[counts.argmax()]!r} in {counts.max():,} rows",
             fix="fill those in, as with fillna; or give that as a column of its own",

@@ -18,7 +18,7 @@ from tarfold.loader.views.sizes import lengths_of, size_columns
 from tarfold.loader.views.small import small_columns, with_small_members
 from tarfold.loader.views.view import SingleView
 from tarfold.shards.arrays import Ints, edges_of
-from tarfold.shards.arrow import firsts, is_valid
+from tarfold.shards.arrow import firsts
 from tarfold.shards.format import TRAIN_ONLY
 from tarfold.shards.format.features import LABEL
 from tarfold.shards.format.manifest import Manifest
@@ -148,8 +148,8 @@ def as_classes(labels: pa.ChunkedArray, manifest: Manifest) -> pa.ChunkedArray:
 
 def _classes_of(rows: pa.Array, manifest: Manifest) -> pa.Array:
     """Turn a view's own rows into labels: the largest class, or all classes of a half or more."""
-    numbers, has_row = np.zeros((len(rows), len(manifest.classes))), is_valid(rows)
-    numbers[has_row] = rows.flatten().to_numpy().reshape(-1, numbers.shape[1])
+    numbers = rows.flatten().to_numpy().reshape(-1, len(manifest.classes))
+    has_row, numbers = ~np.isnan(numbers).all(1), np.nan_to_num(numbers, nan=-np.inf)
     if manifest.label_kind != "multi":
         return pa.array(np.where(has_row, numbers.argmax(1), -1))
     edges = edges_of((numbers >= 0.5).sum(1)).astype(np.int32)

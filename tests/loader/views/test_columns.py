@@ -392,3 +392,13 @@ def test_an_index_of_ids_may_have_more_but_must_have_each_once(make):
         ds.with_columns({"a": column[3:]})
     with pytest.raises(UsageError, match="the index of 'a' repeats some 'id'"):
         ds.with_columns({"a": pd.concat([column, column])})
+
+
+def test_missing_targets_are_nan_however_they_are_given(make):
+    ds, nan = make([{"n": n} for n in range(4)], folds=1), np.nan
+    rows = np.array([[1, 0], [nan, nan], [nan, 1], [0, 1]], "float32")
+    for given in (rows, pd.DataFrame(rows, columns=["a", "b"]), [rows[0], None, *rows[2:]]):
+        view = ds.with_columns({"__label__": given})
+        np.testing.assert_array_equal(next(iter(Loader(view, 4)))["__label__"], rows)
+        drawn = next(iter(Loader(view.select([0, 2, 3]), 2, balance="classes")))
+        assert drawn["__label__"].nan_to_num().sum() == 2
