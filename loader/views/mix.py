@@ -16,7 +16,7 @@ from tarfold.loader.order.draws import checked_weights
 from tarfold.loader.views.view import SingleView, View
 from tarfold.shards.arrays import Ints
 from tarfold.shards.errors import UsageError, some
-from tarfold.shards.format.features import DATASET, Feature
+from tarfold.shards.format.features import DATASET, Feature, varies
 from tarfold.shards.format.manifest import digest
 
 _CONVERT_ALIKE = (
@@ -92,7 +92,8 @@ class Mix(View):
     def merged(self, chosen: list[list[Feature]], resamples: bool) -> list[Feature]:
         if len(kinds := {view.kind for view in self.views}) > 1:
             what = "the views of a mix must all be of one kind, such as packed alike"
-            raise UsageError(what, found=some(sorted(kinds)))
+            fix = "a Loader for each kind, whose batches you join"
+            raise UsageError(what, found=some(sorted(kinds)), fix=fix)
         if len({view.selection.decodes for view in self.views}) > 1:
             raise UsageError("some of the mix's views have decode=False, and others do not")
         first, *others = ({feature.key: feature for feature in own} for own in chosen)
@@ -145,19 +146,28 @@ class _ComponentMaker(Maker):
 
 
 def _describe_alike(key: str, views: list[dict[str, Feature]], decodes: bool) -> None:
-    """Where the views have lists, arrays or .npy files, describe all as arrays of one type."""
+    """Where the views hold numbers in different ways or widths, describe all in one."""
     features = [view[key] for view in views]
-    if len({one.content for one in features}) < 2 or not all(one.sequence_span for one in features):
+    forms = {(one.content, one.dtype, len(one.shape)) for one in features}
+    if len(forms) < 2 or len({len(one.axes) for one in features}) > 1:
+        return
+    if not all(one.sequence_span or _is_regular(one) for one in features):
         return
     if not decodes and any(one.content == "encoded" for one in features):  # which stay .npy files
         return
     dtypes = [np.dtype(one.dtype) for one in features]
     dtype = np.result_type(*dtypes)
     are_alike = all((one.kind in "iu") == (dtype.kind in "iu") for one in dtypes)
-    if are_alike:
-        for view, one in zip(views, features, strict=True):
-            shape: Any = (one.sequence_span,)
-            view[key] = replace(one, content="array", dtype=dtype.name, length=(1, 1), shape=shape)
+    is_one_form = len({(content, axes) for content, _, axes in forms}) == 1
+    for view, one in zip(views, features, strict=True) if are_alike else ():
+        as_array = replace(one, content="array", length=(1, 1), is_list=False, shape=one.axes)
+        view[key] = replace(one if is_one_form else as_array, dtype=dtype.name)
+
+
+def _is_regular(feature: Feature) -> bool:
+    """Say whether a sample's value is a number, or numbers that make one array."""
+    is_numeric = feature.content in ("number", "array") and feature.steps is None
+    return is_numeric and not varies(feature.axes[1:])
 
 
 def _kind(feature: Feature, resamples: bool) -> tuple[Any, ...]:

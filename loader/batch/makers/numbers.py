@@ -45,7 +45,7 @@ class NumberMaker(FeatureMaker):
     def values(self, part: BatchPart) -> dict[str, list[Any]]:
         values, dtype = super().values(part)[self.key], self.feature.dtype
         if self._stored(part).dtype != dtype:  # as in a mix of lists and arrays
-            values = [None if one is None else one.astype(dtype) for one in values]
+            values = [one.astype(dtype) if hasattr(one, "astype") else one for one in values]
         return {self.key: values}
 
     def _make_spec(self) -> ColumnSpec:

@@ -1,5 +1,6 @@
 """Choosing the makers for samples that are delivered as they were stored."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from tarfold.loader.batch.padding import Pad, listed_lengths
 from tarfold.loader.batch.specs import ColumnSpec, SideKeys, require_fill
 from tarfold.loader.batch.task import BatchPart
 from tarfold.loader.decode.boxes import BOXES
+from tarfold.loader.fetch.own import LABEL_COLUMN
 from tarfold.shards.errors import UsageError
 from tarfold.shards.format.features import LABEL, Content, free_name
 
@@ -95,11 +97,15 @@ def _label_makers(inputs: BatchInputs) -> list[Maker]:
     are_classes = {one.label_kind for one in manifests} <= {"class", "multi"}
     if len(set(kinds)) == 1 or (are_classes and len({classes for *_, classes in kinds}) == 1):
         return [LabelMaker(manifests)] if manifests[0].label_kind else []
+    has_own = any(LABEL_COLUMN in one.reader.columns for one in inputs.decoders)
+    if names is not None and LABEL not in names and has_own:
+        what = f"batches have no {LABEL}, since the mix's views differ in their labels or classes"
+        warnings.warn(f"{what}; name it in features=[...] to see how", stacklevel=7)
     if names is None or LABEL in names:
         raise UsageError(
             "the mix's views differ in their labels or classes",
             found="; ".join(f"{kind or 'none'} {classes!r:.80}" for kind, _, classes in kinds[:4]),
-            fix="convert them with --classes-from the first, or give them alike by "
-            "with_columns; or give features=[...] without '__label__', to go without a label",
+            fix="convert them with --classes-from the first, or give them alike by with_columns, "
+            "where soft labels are rows, as in np.c_[1 - p, p]; or give features=[...] without '__label__', to go without a label",
         )
     return []

@@ -402,3 +402,23 @@ def test_missing_targets_are_nan_however_they_are_given(make):
         np.testing.assert_array_equal(next(iter(Loader(view, 4)))["__label__"], rows)
         drawn = next(iter(Loader(view.select([0, 2, 3]), 2, balance="classes")))
         assert drawn["__label__"].nan_to_num().sum() == 2
+
+
+@pytest.mark.parametrize("transform", [None, dict])
+def test_stored_and_own_numbers_mix_whatever_their_form_and_width(tmp_path, transform):
+    boxes = [np.full((n, 4), n, "float32") for n in range(3)]
+    convert([{"box": one, "weight": 0.25} for one in boxes], tmp_path / "out", folds=1)
+    ds = in_source_order(Dataset(tmp_path / "out"))
+    own = ds.with_columns({"box": boxes, "weight": [0.5] * 3})
+    for views in ([ds, own], [own, ds]):
+        (batch,) = Loader(mix(views), 6, transform=transform)
+        assert sorted(batch["weight"].tolist()) == [0.25] * 3 + [0.5] * 3
+        assert sorted(batch["box"].sum((1, 2)).tolist()) == [0, 0, 4, 4, 16, 16]
+        assert batch["box.length"].tolist() == batch["box"].amax((1, 2)).tolist()
+
+
+def test_an_own_label_does_not_vanish_from_a_mix_in_silence(make):
+    ds = make([{"n": n, "y": "ab"[n % 2]} for n in range(4)], label="y", folds=1)
+    views = [ds, ds.with_columns({"__label__": np.eye(4)})]
+    with pytest.warns(UserWarning, match="batches have no __label__"):
+        Loader(mix(views), 2, features=["n"])
