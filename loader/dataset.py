@@ -180,7 +180,8 @@ class Dataset:
             raise UsageError(
                 f"there is no holdout {name!r}",
                 found=some(self.holdouts, 12) or "none",
-                fix="convert the data with --holdout NAME=SRC",
+                fix="convert the data with --holdout NAME=SRC; or if a later round has ended it, "
+                "take it from the earlier round's dataset",
             )
         return self._with(self._view.records.in_folds({holdout_fold(self.holdouts.index(name))}))
 

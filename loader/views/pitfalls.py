@@ -7,6 +7,8 @@ import numpy as np
 
 from tarfold.loader.fetch.table import by_shard, read_columns
 from tarfold.loader.views.selection import Selection
+from tarfold.shards.errors import some
+from tarfold.shards.format import holdout_fold
 from tarfold.shards.format.features import Feature, gap_advice, main_feature
 
 _KEYS = {"group_hash": "group", "id_hash": "id", "content_hash": "content"}
@@ -49,6 +51,18 @@ def warn_of_leaks(held_out: Selection, others: Selection) -> None:
             f"the joined datasets leak: of these {len(held_out):,} samples, {' and '.join(found)} "
             f"with another dataset's samples in other folds; {merge} --group-duplicates`",
             stacklevel=_CALLER,
+        )
+
+
+def holdout_warnings(records: Selection) -> Iterator[str]:
+    """Yield a warning if samples of the folds and of holdouts would be trained on together."""
+    manifest = records.manifest
+    held = {name: holdout_fold(number) for number, name in enumerate(manifest.holdouts)}
+    names = [repr(name) for name, fold in held.items() if len(records.in_folds({fold}))]
+    if names and len(records.in_folds(range(manifest.num_folds))):
+        yield (
+            f"this shuffled loader has the holdout {some(names)} among its samples; to train on "
+            f"all the others, ds.folds(range({manifest.num_folds}))"
         )
 
 

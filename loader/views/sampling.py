@@ -24,6 +24,7 @@ from tarfold.loader.order.schedule import LEAST_SORTED_STEPS, Buckets, Schedule
 from tarfold.loader.order.spread import SpreadTape
 from tarfold.loader.order.state import order_of
 from tarfold.loader.order.tape import Order, Shuffle, Tape
+from tarfold.loader.views.pitfalls import holdout_warnings
 from tarfold.loader.views.view import SingleView, View
 from tarfold.shards.arguments import one_of, switch, whole_number
 from tarfold.shards.arrays import Ints, cut
@@ -189,6 +190,8 @@ class Sampling:
                 "and load no state. To train on it, give shuffle=True, or drop_last=True"
             )
         for view, tape in zip(self.view.components, self.tapes, strict=True):
+            if self.shuffle and view.selection.manifest.holdouts and not view.has_own_label:
+                yield from holdout_warnings(view.drawn_on())
             if self.shuffle is True and tape.number == 1 and view.is_sorted_by_label(tape):
                 yield (
                     "select has sorted these samples by their label, and shuffle=True keeps "

@@ -215,6 +215,10 @@ class SingleView(View):
         """The stored samples by which its own go into folds."""
         return self.as_selection()
 
+    def drawn_on(self) -> Selection:
+        """Return the stored samples that any of its own is made from."""
+        return self.selection
+
     def keeping(self, records: Selection) -> "SingleView":
         """Return the samples of some of its `records`."""
         raise self.refusal()

@@ -133,6 +133,9 @@ class WindowView(SingleView):
     def has_own_label(self) -> bool:
         return super().has_own_label or SampleView(self.records).has_own_label
 
+    def drawn_on(self) -> Selection:
+        return self.records.select(np.unique(self.selection.rows.shards))
+
     def keeping(self, records: Selection) -> "WindowView":
         ours, theirs = (one.rows.as_array() for one in (self.records, records))
         return WindowView(self.selection.in_shards(np.flatnonzero(np.isin(ours, theirs)).tolist()))

@@ -141,3 +141,17 @@ def test_class_names_serve_predictions_pseudo_labels_and_other_datasets(tmp_path
     assert Dataset(tmp_path / "texts")[0]["__label__"] == 1
     with pytest.raises(DataError, match="the classes of 'y' have other names"):
         convert(write("b", [0], ("fox", "owl")), tmp_path / "out", append=True)
+
+
+def test_a_holdout_is_not_trained_on_with_the_folds_in_silence(tmp_path):
+    held = {"test": write_records(tmp_path / "b", numbered_records(5, 20))}
+    convert_quietly(
+        write_records(tmp_path / "a", numbered_records(20)), tmp_path / "out", holdout=held
+    )
+    ds = Dataset(tmp_path / "out")
+    windows = ds.windows({"x": 0})
+    for view in (ds, windows, ds.packed("x", 48)):
+        assert "has the holdout 'test'" in warnings_of(Loader, view, 2, shuffle=True)
+    for view in (ds.split(0)[0], ds.holdout("test"), windows.split(0)[0]):
+        assert "holdout" not in warnings_of(Loader, view, 2, shuffle=True)
+    assert not warnings_of(Loader, ds, 2)
