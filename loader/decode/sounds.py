@@ -116,7 +116,7 @@ class SoundOptions:
             sound = file.read(start, self._needed(own, frames), feature.dtype)
         if self.rate not in (None, own.rate) and len(sound):
             sound = _resampled(sound, own.rate, self.rate or 0)[:frames]
-        return self._with_channels(sound, feature)
+        return with_channels(sound, self.channels[feature.key]) if self.is_on else sound
 
     def _needed(self, sound: Duration, frames: int) -> int:
         """Count the sound's own frames that give so many after resampling."""
@@ -141,13 +141,14 @@ class SoundOptions:
         shape = max(shortest, 1), channels
         return np.zeros(shape, feature.dtype)
 
-    def _with_channels(self, sound: Sound, feature: Feature) -> Sound:
-        found = sound.shape[1]
-        if not self.is_on or found == (channels := self.channels[feature.key]):
-            return sound
-        if found == 1:
-            return sound.repeat(channels, 1)
-        return np.pad(sound, [(0, 0), (0, channels - found)])
+
+def with_channels(sound: Sound, channels: int) -> Sound:
+    """Put a mono sound on so many channels, and fill any other up with silent ones."""
+    if (found := sound.shape[1]) == channels:
+        return sound
+    if found == 1:
+        return sound.repeat(channels, 1)
+    return np.pad(sound, [(0, 0), (0, channels - found)])
 
 
 def _recording_of(own: Duration, beside: Sequence[Duration]) -> list[Duration]:

@@ -15,14 +15,14 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from tarfold.shards.format import ogg
 from tarfold.shards.format.media import AUDIO_FORMATS, MAX_AUDIO_VALUES, lossy_format, media_format
 from tarfold.shards.format.mp3 import mp3_parts
 
 #: The frames that a decoder needs after a seek. An MP3 keeps some bits of a block in earlier ones.
 _MP3_LEAD, _LEAST_OPUS_LEAD = 16 * 1152, 16_000
 _LONGEST_VORBIS_BLOCK = 8192
-_OGG_PAGE = b"OggS\0"
-_FIRST_OGG_PAGE = re.compile(_OGG_PAGE + b"\x02")
+_FIRST_OGG_PAGE = re.compile(ogg.PAGE + b"\x02")
 _WAV_OF_MP3 = re.compile(rb"RIFF....WAVEfmt ....\x55\0", re.DOTALL)
 _EMPTY_WAV = re.compile(rb"RIFF(....)WAVE.{,200}?data\0\0\0\0", re.DOTALL)
 
@@ -85,6 +85,12 @@ class OpenSound:
     channels: int
     #: The type that holds its values exactly.
     dtype: str
+
+    def require_unbroken(self) -> None:
+        """Refuse a file whose parts a decoder would give from the wrong time, and not refuse."""
+        streams = (part.data for part in self._parts if part.data.startswith(ogg.PAGE))
+        if any(map(ogg.has_lost_pages, streams)):
+            raise ValueError("some of its pages are damaged or missing")
 
     def read(self, start: int, count: int, dtype: str | None) -> NDArray[Any]:
         """Decode `count` frames from `start` on, as [frames, channels]."""
@@ -156,14 +162,14 @@ def _ogg_links(data: memoryview) -> list[bytes | memoryview]:
     """Cut Ogg files that were joined end to end apart, since libsndfile reads only the first."""
     firsts = [found.start() for found in _FIRST_OGG_PAGE.finditer(data)]
     # Streams that play at the same time have their first pages side by side.
-    starts = [at for last, at in pairwise(firsts) if _OGG_PAGE in bytes(data[last + 1 : at])]
+    starts = [at for last, at in pairwise(firsts) if ogg.PAGE in bytes(data[last + 1 : at])]
     return [data[start:stop] for start, stop in pairwise([0, *starts, len(data)])]
 
 
 def _frames_of_last_page(data: bytes) -> int:
     """Count the frames after the last page but one that says where it ends."""
     ends, at = list[int](), len(data)
-    while len(ends) < 2 and (at := data.rfind(_OGG_PAGE, 0, at)) >= 0:
+    while len(ends) < 2 and (at := data.rfind(ogg.PAGE, 0, at)) >= 0:
         if (end := int.from_bytes(data[at + 6 : at + 14], "little", signed=True)) >= 0:
             ends.append(end)
     return ends[0] - ends[1] if len(ends) == 2 else MAX_AUDIO_VALUES

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tarfold.loader.decode.sounds import with_channels
 from tarfold.loader.prefetch.threads import thread_pools
 from tarfold.loader.views.found import RECORDS_AT_ONCE, FoundRecords
 from tarfold.loader.views.selection import Selection
@@ -69,12 +70,12 @@ class SoundCutter(Cutter):
     def fetch(self, records: FoundRecords, windows: Windows, kept: KeptImages | None) -> Adder:
         files = _SoundFiles(records.reader_of(self.source, records.lengths))
         files.fetch(list(dict.fromkeys(windows.records.tolist())), records.pool)
-        no_sources = records.no_sources
+        no_sources, channels = records.no_sources, self.source.item_shape[1]
 
         @contextmanager
         def opened(at: int) -> Iterator[_WindowSound]:
             with files[int(windows.records[at])].open() as sound:
-                yield _WindowSound(sound, windows[at : at + 1], self.offsets)
+                yield _WindowSound(sound, windows[at : at + 1], self.offsets, channels)
 
         def add(cut: WindowValues, some: slice) -> None:
             openers = [partial(opened, at) for at in range(len(windows))[some]]
@@ -90,15 +91,15 @@ class SoundCutter(Cutter):
                     opener() as sound,
                 ):
                     (frame,) = sound.read(0, 1, self.source.dtype)
-                row[: len(frame)] = frame
+                row[:] = frame
             cut.numbers[self._column] = Even(values.reshape(-1), values.shape[1])
 
         return add
 
     def _described(self, plain: Feature) -> Feature:
-        plain, (fewest, most) = replace(plain, length=(1, 1), is_list=False), self.source.shape[1]
+        plain, most = replace(plain, length=(1, 1), is_list=False), self.source.item_shape[1]
         if self.offsets.has_axis:
-            return replace(plain, shape=(self._width, (fewest, most)), sample_rates=(self.rate,))
+            return replace(plain, shape=(self._width, (most, most)), sample_rates=(self.rate,))
         plain = replace(plain, content="array", storage="inline", formats=(), sample_rates=())
         return replace(plain, shape=((most, most),))
 
@@ -128,6 +129,7 @@ class _WindowSound:
     sound: OpenSound
     window: Windows
     offsets: Offsets
+    channels: int
 
     @property
     def frames(self) -> int:
@@ -143,7 +145,8 @@ class _WindowSound:
         steps = self.sound.read(int(first), int(frames), dtype)
         if len(steps) < frames:  # an MP3's tag may count a block more than it has
             steps = np.pad(steps, [(0, frames - len(steps)), (0, 0)])
-        return cut_numbers(steps, coverage, self.window, self.offsets)[0, start : start + count]
+        cut = cut_numbers(steps, coverage, self.window, self.offsets)[0, start : start + count]
+        return with_channels(cut, self.channels)
 
 
 @contextmanager
@@ -164,6 +167,7 @@ def _measured(feature: Feature, selection: Selection) -> Ints:
 
     def measure(position: int, blocks: Members) -> None:
         with _naming(feature, selection, position), SoundFile(blocks).open() as sound:
+            sound.require_unbroken()
             found[position] = sound.frames, sound.rate
 
     with thread_pools(read=selection.reader.store.concurrency) as (pool,):

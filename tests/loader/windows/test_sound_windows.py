@@ -119,3 +119,26 @@ def test_a_sound_that_is_cut_short_is_named(tmp_path, offsets):
     ds, _ = stored(tmp_path, "shards", [sound[: len(sound) // 2]])
     with pytest.raises(TarfoldError, match=r"cannot decode 'sound' of .*sample 0 in"):
         ds.windows({"sound": offsets}, stride=1000)[15]
+
+
+def test_a_mono_window_among_stereo_ones_is_on_both_channels(tmp_path):
+    mono, stereo = noise(0.1), np.c_[noise(0.1), -noise(0.1)]
+    ds, _ = stored(tmp_path, "shards", [encode_sound(one, format="WAV") for one in (mono, stereo)])
+    for offsets in (range(800), 9):
+        windows = ds.windows({"sound": offsets}, stride=RATE)
+        for options in ({}, {"sample_rate": RATE}) if offsets != 9 else ({},):
+            (batch,) = Loader(windows, 2, **options)
+            left, right = batch["sound"][batch["n"].argsort()].movedim(-1, 0)
+            assert left.any() and torch.equal(right[0], left[0])
+            assert torch.allclose(right[1], -left[1], atol=1e-4)
+
+
+@pytest.mark.parametrize("subtype", ["VORBIS", "OPUS"])
+@pytest.mark.parametrize("size", [1, 3000])
+def test_an_ogg_file_with_a_hole_gives_no_windows_from_the_wrong_time(tmp_path, subtype, size):
+    sound = bytearray(encode_sound(noise(9), format="OGG", subtype=subtype))
+    stored(tmp_path / "a", "shards", [bytes(sound) + b"TAG"])[0].windows({"sound": 0})
+    at = len(sound) // 2
+    sound[at : at + size] = (255 - byte for byte in sound[at : at + size])
+    with pytest.raises(TarfoldError, match="pages are damaged or missing"):
+        stored(tmp_path / "b", "shards", [bytes(sound)])[0].windows({"sound": 0})
