@@ -13,12 +13,12 @@ from tarfold.loader.batch.task import Batch
 from tarfold.loader.devices import Batches, Transfer
 from tarfold.loader.devices.nested import with_parts
 from tarfold.loader.huggingface.packing import ATTENTION, IDS, POSITIONS, Packing, sequence_starts
-from tarfold.loader.huggingface.padding import with_lengths
+from tarfold.loader.huggingface.padding import cut_alike, with_lengths
 from tarfold.shards.format.features import DATASET, INDEX, LABEL, MASK, RECORD, STEP
 
 #: The label that transformers' losses pass over.
 IGNORED = -100
-_LABELS = "labels"
+LABELS = "labels"
 _OWN = frozenset({LABEL, INDEX, MASK, DATASET, RECORD, STEP})
 
 
@@ -44,13 +44,17 @@ class AsInputs(Transfer):
     packing: Packing | None = None
     #: The lists that the loader pads, and that a transform may have made `input_ids` of.
     padded: Collection[ColumnSpec] = ()
+    #: Whether the batch's `labels` are only the stored feature that `__label__` came from.
+    replaces_labels: bool = False
 
     @property
     def has_device(self) -> bool:
         return self.then is not None and self.then.has_device
 
     def __call__(self, batch: Batch) -> Batch:
-        batch = with_lengths(batch, self.padded, self.takes)
+        if self.replaces_labels and LABEL in batch:
+            batch = {key: entry for key, entry in batch.items() if key != LABELS}
+        batch = cut_alike(with_lengths(batch, self.padded, self.takes))
         mask, batch = batch[MASK], _with_labels(batch, self.packing)
         apart = self.packing and self.packing.kept_apart(batch)
         batch = apart or _with_attention_mask(batch, self.takes)
@@ -72,7 +76,7 @@ class AsInputs(Transfer):
 
 def _with_labels(batch: Batch, packing: Packing | None) -> Batch:
     """Add the labels, and hide from the loss those that are padding or follow from nothing."""
-    labels = batch.get(_LABELS)
+    labels = batch.get(LABELS)
     is_text = isinstance(labels, list) and all(
         isinstance(one, str | bytes | None) for one in labels
     )
@@ -81,28 +85,28 @@ def _with_labels(batch: Batch, packing: Packing | None) -> Batch:
         labels = label if label.is_floating_point() else label.where(label >= 0, IGNORED)
         if labels.ndim == 1 and labels.isnan().any():
             warnings.warn("some samples have no label, so their loss is NaN", stacklevel=2)
-        return batch | {_LABELS: labels}
+        return batch | {LABELS: labels}
     if not isinstance(labels, torch.Tensor):
         return batch
     labels = _without_absent(labels, batch)
     if labels.is_floating_point():
         return batch
-    batch = batch | {_LABELS: labels}
-    counts, ids = _filled(batch, _LABELS), batch.get(IDS)
+    batch = batch | {LABELS: labels}
+    counts, ids = _filled(batch, LABELS), batch.get(IDS)
     if isinstance(ids, torch.Tensor) and labels.shape == ids.shape:
         if counts is None and packing and packing.name:  # all of a row's features end together
-            counts = _filled(batch, _LABELS, packing.name)
+            counts = _filled(batch, LABELS, packing.name)
         if _are_the_tokens(labels, ids, counts):
             if packing and (positions := packing.positions(batch)) is not None:
                 counts = ~sequence_starts(positions)
             elif counts is None:
                 counts = _filled(batch, IDS)
-    return batch if counts is None else batch | {_LABELS: labels.long().where(counts, IGNORED)}
+    return batch if counts is None else batch | {LABELS: labels.long().where(counts, IGNORED)}
 
 
 def _without_absent(labels: torch.Tensor, batch: Batch) -> torch.Tensor:
     """Hide the zeros that stand for absent labels. No loss passes over floats, so those warn."""
-    present = batch.get(f"{_LABELS}.present")
+    present = batch.get(f"{LABELS}.present")
     if present is None or present.shape != labels.shape[:1] or (present | ~batch[MASK]).all():
         return labels
     if not labels.is_floating_point():

@@ -1,4 +1,4 @@
-"""Finding the padding of `input_ids` that a transform has made of a list under another name."""
+"""The padding of `input_ids`: where it is after a transform, and that of the lists beside them."""
 
 import warnings
 from collections.abc import Collection, Iterable
@@ -36,6 +36,20 @@ def with_lengths(batch: Batch, specs: Collection[ColumnSpec], takes: Collection[
             stacklevel=2,
         )
     return batch
+
+
+def cut_alike(batch: Batch) -> Batch:
+    """Give lists that are as long as `input_ids`, such as the labels, no more padding than those."""
+    ids, lengths = batch.get(IDS), batch.get(_LENGTH)
+    if not (isinstance(ids, torch.Tensor) and isinstance(lengths, torch.Tensor) and ids.ndim == 2):
+        return batch
+    width, cut = ids.shape[1], dict(batch)
+    for key, entry in batch.items():
+        own = batch.get(f"{key}.length")
+        is_wider = isinstance(entry, torch.Tensor) and entry.ndim == 2 and entry.shape[1] > width
+        if is_wider and isinstance(own, torch.Tensor) and own.equal(lengths):
+            cut[key] = entry[:, :width].contiguous()
+    return cut
 
 
 def _harm(batch: Batch, takes: Collection[str]) -> str | None:

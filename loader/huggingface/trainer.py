@@ -10,11 +10,12 @@ from typing import Any
 import torch
 import transformers
 
+from tarfold.loader.dataset import Dataset, view_of
 from tarfold.loader.devices import Transfer
 from tarfold.loader.devices.nested import with_tensors
 from tarfold.loader.huggingface import steps
 from tarfold.loader.huggingface.gathering import Gathering
-from tarfold.loader.huggingface.inputs import AsInputs, Inputs
+from tarfold.loader.huggingface.inputs import LABELS, AsInputs, Inputs
 from tarfold.loader.huggingface.packing import Packing
 from tarfold.loader.huggingface.padding import padded_tokens
 from tarfold.loader.huggingface.prepared import Prepared
@@ -46,6 +47,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def get_train_dataloader(self) -> Any:
         if not isinstance(self.train_dataset, Loader):
+            _warn_of_packed_view(self.train_dataset)
             return super().get_train_dataloader()
         if self.args.auto_find_batch_size:
             raise UsageError("auto_find_batch_size cannot change a Loader's batch size")
@@ -60,12 +62,14 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         loader = self.eval_dataset if eval_dataset is None else eval_dataset
         loader = self.eval_dataset[loader] if isinstance(loader, str) else loader
         if not isinstance(loader, Loader):
+            _warn_of_packed_view(loader)
             return super().get_eval_dataloader(eval_dataset)
         _warn_unless_each_once(loader)
         return _Feed(self, loader)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         if not isinstance(test_dataset, Loader):
+            _warn_of_packed_view(test_dataset)
             return super().get_test_dataloader(test_dataset)
         if (sampling := test_dataset._sampling).shuffle or sampling.bucket:
             raise UsageError(
@@ -200,6 +204,7 @@ class _Feed(Prepared):
         packed = view.packed[0].key if isinstance(view, PackedView) else None
         self._packing = Packing.of(packed, trainer.model, self._takes)
         self._padded = () if packed else padded_tokens(loader._batcher.specs.values())
+        self._replaces_labels = _replaces_labels(loader)
         #: The step at which a pass begins. The Trainer counts them, and not the loader.
         self.first = 0
         #: Whether the caller gets a row for each sample, and not only metrics.
@@ -222,7 +227,8 @@ class _Feed(Prepared):
 
     def _transfer(self) -> Transfer:
         keys = None if self._keeps_all else self._keys
-        return AsInputs(keys, self._takes, super()._transfer(), self._packing, self._padded)
+        then = super()._transfer()
+        return AsInputs(keys, self._takes, then, self._packing, self._padded, self._replaces_labels)
 
 
 resume_with(_Feed, _Feed.skipping)
@@ -246,6 +252,30 @@ def _countable(inputs: Any) -> Any:
     if isinstance(inputs, Inputs) and inputs.real == 0:
         return with_tensors(inputs, lambda tensor: tensor[:0] if tensor.ndim else tensor)
     return inputs
+
+
+def _warn_of_packed_view(dataset: Any) -> None:
+    if isinstance(dataset, Dataset) and isinstance(view_of(dataset), PackedView):
+        warnings.warn(
+            "packed sequences attend to each other, since the Trainer has the view itself. "
+            "Give it Loader(view, batch_size)",
+            stacklevel=3,
+        )
+
+
+def _replaces_labels(loader: Loader) -> bool:
+    """Say whether `__label__` takes the place of a stored label that is named "labels"."""
+    views = loader._sampling.view.components
+    manifests = [one.selection.reader.stored.manifest for one in views]
+    if not any(one.label == LABELS and one.feature(LABELS).single for one in manifests):
+        return False
+    if any(loader._transforms) and any(one.has_own_label for one in views):
+        warnings.warn(
+            f"the model gets any {LABELS!r} that the transform returns, and then not the own "
+            "__label__; leave the stored one out with features=[...]",
+            stacklevel=4,
+        )
+    return not any(loader._transforms)
 
 
 def _warn_unless_each_once(loader: Loader) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from tarfold.loader import Dataset, Loader
+from tarfold.loader import Dataset, Loader, Pad
 
 from support import make_dataset
 from support.ranks import on_ranks
@@ -210,3 +210,37 @@ def both(ids):
 
 def test_a_renamed_lists_padding_is_hidden_or_warned_of(texts, tmp_path):
     on_ranks(1, renamed_without_packing, texts, tmp_path)
+
+
+def as_hugging_face_users_give_it(texts, labelled, out):
+    import transformers
+
+    from tarfold.loader.huggingface import Trainer
+
+    arguments = transformers.TrainingArguments(out, use_cpu=True, report_to=[])
+
+    def first(data):
+        return next(iter(Trainer(tiny(), arguments, train_dataset=data).get_train_dataloader()))
+
+    with pytest.warns(UserWarning, match="attend to each other, since the Trainer has the view"):
+        first(Dataset(texts).packed("input_ids", 16))
+
+    ds = Dataset(texts).rename({"tokens": "labels"})
+    short = ds.select(ds.table("labels.length")[0].to_numpy() == 5)
+    inputs = first(
+        Loader(short, 1, features=["input_ids", "labels"], pad={"input_ids": Pad("batch")})
+    )
+    assert inputs["labels"].shape == inputs["input_ids"].shape == (1, 5)
+
+    ds = Dataset(labelled)
+    assert sorted(first(Loader(ds, 4))["labels"].tolist()) == [0, 0, 1, 1]
+    own = ds.with_columns({"__label__": [1] * 4})
+    assert first(Loader(own, 4))["labels"].tolist() == [1] * 4
+    with pytest.warns(UserWarning, match="and then not the own __label__"):
+        first(Loader(own, 4, batch_transform=dict))
+
+
+def test_a_bare_view_one_pad_and_a_label_named_labels_do_no_harm_in_silence(texts, tmp_path):
+    records = [{"input_ids": [n, n], "labels": n % 2 * 2 - 1} for n in range(4)]
+    make_dataset(tmp_path, records, label="labels", folds=1)
+    on_ranks(1, as_hugging_face_users_give_it, texts, tmp_path / "out", tmp_path / "run")
