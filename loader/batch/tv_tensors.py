@@ -15,6 +15,7 @@ from tarfold.loader.batch.options import BatchInputs
 from tarfold.loader.batch.transforms import Transform, Values
 from tarfold.loader.decode.boxes import BOXES, VALID
 from tarfold.shards.errors import UsageError
+from tarfold.shards.format.features import LABEL
 
 #: These steps take an image only as an array.
 _ONLY_FOR_ARRAYS = ("ToPILImage", "ToTensor")
@@ -29,8 +30,13 @@ def with_tv_tensors(transform: Transform | None, inputs: BatchInputs) -> Transfo
         return transform
     if not all(_is_of_v2(one) and _name(one) != "Lambda" for one in _steps(transform.function)):
         return transform
-    kind = _OnSample if transform.option == "transform" else _OnBatch
-    return replace(transform, function=kind(transform.function, masks, inputs.boxed_image))
+    facts = transform.function, masks, inputs.boxed_image
+    if transform.option == "transform":
+        return replace(transform, function=_OnSample(*facts))
+    label = inputs.decoders[0].reader.manifest.label or ""
+    return replace(
+        transform, function=_OnBatch(*facts, label if label.lower() == "labels" else None)
+    )
 
 
 def torchvision_pitfalls(transform: Transform | None) -> Iterator[str]:
@@ -68,10 +74,20 @@ class _Wrapped:
         return kind(value) if isinstance(value, torch.Tensor) else value
 
 
+@dataclass(frozen=True)
 class _OnBatch(_Wrapped):
+    """Hands over the whole batch, since `MixUp` looks for the labels in it."""
+
+    #: The label's feature, if `MixUp` would take that for its name in place of `__label__`.
+    rival: str | None
+
     def __call__(self, batch: Values) -> Values:
         pictures = {key: self._typed(key, batch[key]) for key in self.masks if key in batch}
-        return _all_plain(self.function(batch | pictures))
+        given = {key: one for key, one in (batch | pictures).items() if key != self.rival}
+        made = self.function(given)
+        if self.rival in batch and made.get(LABEL) is not batch.get(LABEL):
+            made[self.rival] = made[LABEL]
+        return batch | _all_plain(made)
 
 
 class _OnSample(_Wrapped):

@@ -39,7 +39,7 @@ def with_lengths(batch: Batch, specs: Collection[ColumnSpec], takes: Collection[
 
 
 def cut_alike(batch: Batch) -> Batch:
-    """Give lists that are as long as `input_ids`, such as the labels, no more padding than those."""
+    """Pad lists that are as long as `input_ids`, such as the labels, no further than those."""
     ids, lengths = batch.get(IDS), batch.get(_LENGTH)
     if not (isinstance(ids, torch.Tensor) and isinstance(lengths, torch.Tensor) and ids.ndim == 2):
         return batch

@@ -106,6 +106,7 @@ def _label_makers(inputs: BatchInputs) -> list[Maker]:
             "the mix's views differ in their labels or classes",
             found="; ".join(f"{kind or 'none'} {classes!r:.80}" for kind, _, classes in kinds[:4]),
             fix="convert them with --classes-from the first, or give them alike by with_columns, "
-            "where soft labels are rows, as in np.c_[1 - p, p]; or give features=[...] without '__label__', to go without a label",
+            "where soft labels are rows, as in np.c_[1 - p, p]; or give "
+            "features=[...] without '__label__', to go without a label",
         )
     return []

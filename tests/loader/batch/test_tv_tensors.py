@@ -56,14 +56,16 @@ def test_a_box_that_is_cropped_away_is_not_valid_and_none_may_be_removed(ds):
         list(Loader(ds, 4, transform=removing, **options))
 
 
-def test_mixup_mixes_the_images_as_it_does_the_labels(ds):
-    options = {"features": ["age", "image"], "augment": FLOATS}
-    view = ds.select(np.argsort(ds.table()["age"]))
+@pytest.mark.parametrize("label", ["y", "labels"])
+def test_mixup_mixes_the_images_as_it_does_the_labels(ds, label):
+    options = {"features": ["age", "image", label], "augment": FLOATS}
+    view = ds.select(np.argsort(ds.table()["age"])).rename({"y": label})
     (plain,) = Loader(view, 4, **options)
-    (mixed,) = Loader(view, 4, batch_transform=v2.MixUp(alpha=9, num_classes=2), **options)
+    (mixed,) = Loader(view, 4, batch_transform=v2.MixUp(alpha=9.0, num_classes=2), **options)
     share, images = mixed["__label__"][0, 0], plain["image"]
     assert 0 < share < 1 and torch.equal(mixed["age"], plain["age"])
     assert torch.allclose(mixed["image"], share * images + (1 - share) * images.roll(1, 0))
+    assert torch.equal(mixed[label], plain["y"] if label == "y" else mixed["__label__"])
 
 
 def test_a_batchs_boxes_are_not_left_behind_in_silence(ds):

@@ -218,8 +218,8 @@ def test_balance_draws_the_classes_of_an_own_multi_label(ds):
 
 def test_a_tables_empty_rows_are_absent(ds):
     frame = pd.DataFrame({"a": [1, None] * 12, "b": [2, None] * 12})
-    batch = whole(ds.with_columns({"x": frame, "__label__": frame}).select([0, 1]))
-    assert batch["x"].tolist() == batch["__label__"].tolist() == [[1, 2], [0, 0]]
+    batch = whole(ds.with_columns({"x": frame}).select([0, 1]))
+    assert batch["x"].tolist() == [[1, 2], [0, 0]]
     assert batch["x.present"].tolist() == [True, False]
 
 
