@@ -114,7 +114,8 @@ class Cursor:
 
     def close(self, current: Pass) -> None:
         """End a pass that was left or dropped."""
-        current.phase = Phase.ENDED
+        # Python may have cleared the module's names by the time that it ends a forgotten pass.
+        current.phase = type(current.phase).ENDED
         self._tentative = [one for one in self._tentative if one is not current]
 
     def _settle(self, current: Pass, start: Position) -> None:
