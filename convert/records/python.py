@@ -229,6 +229,8 @@ def _as_numbers(value: Any) -> Any:
     if getattr(value, "ndim", 2) > 1 or isinstance(value, np.generic):
         return value
     array = np.asarray(value)
+    if isinstance(value, np.ndarray) and not array.size:
+        return []
     if array.size and array.dtype.kind in "biuf":
         return list(array) if array.ndim else array[()]
     return value

@@ -1,7 +1,7 @@
 """After stage 3: change the records, by `--resize` or the user's `map`, and scan the results."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,13 +31,13 @@ class Rewrite(ABC):
 
 @dataclass(frozen=True)
 class UserMap(Rewrite):
-    """Calls the user's `map` function, which returns a dict or a list of dicts."""
+    """Calls the user's `map` function, which returns a dict or a list of dicts, or yields dicts."""
 
     function: MapFunction
 
     def apply(self, sample: dict[str, Any], features: Sequence[Feature]) -> list[Any]:
         made = self.function(sample)
-        return made if isinstance(made, list) else [made]
+        return list(made) if isinstance(made, list | Iterator) else [made]
 
     def wrapping_user_code(self, wrap: Callable[[MapFunction], MapFunction]) -> Rewrite:
         return UserMap(wrap(self.function))

@@ -98,3 +98,20 @@ def test_a_map_is_named_where_its_results_are_at_fault(tmp_path):
     with pytest.raises(DataError, match=r"(?s)--id 'id' is not in what map returned.*--id ''"):
         convert(rows, out, id="id", map=lambda record: {"x": 3})
     convert(rows, out, id="", map=lambda record: {"x": 3})
+
+
+def test_a_map_may_yield_its_samples(tmp_path):
+    def yielding(record):
+        yield from pieces(record)
+
+    source = write_records(tmp_path / "in", numbered_records(9))
+    convert(source, tmp_path / "a", map=pieces)
+    convert(source, tmp_path / "b", map=yielding)
+    assert Dataset(tmp_path / "a").table() == Dataset(tmp_path / "b").table()
+
+
+def test_a_label_of_arrays_may_have_empty_ones(tmp_path):
+    source = write_records(tmp_path / "in", numbered_records(9))
+    convert(source, tmp_path / "a", map=lambda one: {"k": np.arange(one["n"] % 3)}, label="k")
+    labels = Dataset(tmp_path / "a").table()["__label__"].to_pylist()
+    assert sorted(labels) == [[]] * 3 + [[0]] * 3 + [[0, 1]] * 3
