@@ -25,6 +25,8 @@ class Mark(IntFlag):
     BLANK = auto()
     #: float32 has changed it by `ROUNDING` or more, or to 0.
     ROUNDED = auto()
+    #: It is an image that `--resize` shrank, and whose note of that a `map` has dropped.
+    SIZE_LOST = auto()
 
 
 Marks = dict[FeatureId, Mark]

@@ -15,6 +15,7 @@ from tarfold.convert.rewrite import Rewrite
 from tarfold.convert.schema.infer import Schema
 from tarfold.convert.schema.names import name_words
 from tarfold.convert.schema.probe import probe
+from tarfold.shards.errors import feature_flag
 from tarfold.shards.format import media
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.jpeg import Jpeg
@@ -48,6 +49,15 @@ class Resize(Rewrite):
 
     def warnings(self, schema: Schema) -> Iterator[str]:
         """Warn of boxes and keypoints that still count the pixels of the larger images."""
+        if not any(one.content == "image" for one in schema.features) and (
+            arrays := [
+                one.source_name
+                for one in schema.features
+                if len(one.shape) in (2, 3) and one.content != "audio"
+            ]
+        ):
+            flag = feature_flag(arrays[0], "image")
+            yield f"--resize shrinks only images, and the result has none; {flag} makes them of arrays"
         for name, stats in schema.stats.items():
             words = name_words(name)
             is_named = any(map(_PLACES.fullmatch, [*words, "".join(words[-2:])]))

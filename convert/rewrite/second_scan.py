@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tarfold.convert.records.marks import Marks
+from tarfold.convert.records.marks import Mark, Marks, add_marks
 from tarfold.convert.records.python import result_reader, to_record
 from tarfold.convert.records.record import Parsed, Run, dump
 from tarfold.convert.rewrite import Rewrite
@@ -26,6 +26,7 @@ from tarfold.convert.sources.protocol import SourceFile
 from tarfold.shards.arrays import cut_runs
 from tarfold.shards.copying import pickle_function, state_of
 from tarfold.shards.format.features import Feature
+from tarfold.shards.format.source_size import source_size
 from tarfold.shards.records.pictures import as_pictures
 from tarfold.shards.records.record import BadValueError, FeatureId, Place, Record
 from tarfold.shards.records.specs import Spec
@@ -72,9 +73,10 @@ class ScannedSource:
         samples = samples_of(self.features, self.source_options.all_specs, columns, len(rows))
         places = rows[["origin", "record", "offset", "fold", "first_hash"]].tolist()
         for sample, (origin, number, offset, fold, first) in zip(samples, places, strict=True):
-            place, made = Place(self.source.path, number, offset), [sample]
+            place, made, shrunk = Place(self.source.path, number, offset), [sample], set[str]()
             try:
                 for step in rewrites:
+                    shrunk |= self._shrunk_images(made)
                     made = [new for old in made for new in step.apply(old, self.features)]
                 records = [self._with_pictures(to_record(one, reader)) for one in made]
             except BadValueError as error:
@@ -82,11 +84,19 @@ class ScannedSource:
             except Exception as error:
                 error.add_note(f"in the map of {place}")
                 raise
+            lost = (name for name in shrunk - self._shrunk_images(made) if made and name in made[0])
+            add_marks(marks, {(name, False): Mark.SIZE_LOST for name in lost})
             results.append([Parsed(place, one, dump(one), origin, fold, first) for one in records])
         flat = list(chain.from_iterable(results))
         scan = scan_runs(self.source, [Run.of(flat)] if flat else [], self.stored_options)
         scan.mark(marks)
         return scan, [[parsed.data for parsed in own] for own in results]
+
+    def _shrunk_images(self, samples: Sequence[Any]) -> set[str]:
+        """Name the images of these samples that note the size of their source."""
+        images = (one.name for one in self.features if one.content == "image")
+        values = ((name, one.get(name)) for name in images for one in samples)
+        return {name for name, data in values if isinstance(data, bytes) and source_size(data)}
 
     def _with_pictures(self, record: Record) -> Record:
         """Make files of a result's new pictures, and of arrays in the place of .npy images."""

@@ -167,6 +167,12 @@ def infer_schema(
                 f"{name!r} has values that float32 changes by {ROUNDING} or more, or to 0. "
                 "Python's floats are stored so; np.float64(x) or np.array(xs) keeps every digit"
             )
+        if Mark.SIZE_LOST in one.marks:
+            warnings.append(
+                f"map has encoded images of {name!r} anew that --resize had shrunk, so "
+                f"{name}.affine ends at those; to lead back further, convert with the map alone, "
+                "and reshard with --resize"
+            )
         feature = _feature(one, meaning, records, name in inline or name in options.inline)
         if is_list and (source_name, True) in unread:
             feature = replace(feature, steps=feature.steps or (0, 0))

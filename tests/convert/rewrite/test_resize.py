@@ -141,3 +141,21 @@ def test_a_shrunk_file_notes_its_first_size_through_every_later_command(tmp_path
     assert image.getexif() == exif
     image.crop((0, 0, 4, 4)).save(cropped := io.BytesIO(), "JPEG")
     assert source_size(cropped.getvalue()) is None
+
+
+def test_a_map_that_loses_the_way_back_to_the_source_is_not_silent(tmp_path):
+    source = write_records(tmp_path / "in", [{"image": encode(pixels(32, 32)), "n": 1}])
+
+    def said(function):
+        return convert_quietly(source, tmp_path / "out", resize=8, map=function, overwrite=True)
+
+    assert "image.affine ends at those" in said(lambda one: {"image": encode(pixels(8, 8))})
+    for harmless in (lambda one: one | {"n": 2}, lambda one: {"n": 2}):
+        assert "affine" not in said(harmless)
+
+
+def test_arrays_are_not_left_at_their_size_in_silence(tmp_path):
+    records = [{"bands": np.zeros((32, 32, 6), "float32")}]
+    assert "--feature bands=image" in convert_quietly(records, tmp_path / "a", resize=8)
+    said = convert_quietly(records, tmp_path / "b", resize=8, features={"bands": "image"})
+    assert "shrinks only" not in said
