@@ -29,6 +29,8 @@ def picture_remarks(features: Sequence[Feature], said: Collection[str]) -> Itera
             flags.append(feature_flag(feature.source_name, meaning))
     if flags:
         yield f"If these arrays are pictures, which should follow crops, add: {' '.join(flags)}"
+        if any("=image" in flag for flag in flags):
+            yield "For one of class numbers, which must never be blended, say mask and not image."
     if turned:
         yield (
             f"{some(turned)} may be pictures with their channels first. To follow crops, they need "

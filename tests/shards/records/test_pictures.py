@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 import webdataset
+from PIL import Image
 
 from tarfold import core
 from tarfold.beam_jobs import convert, index, reshard
@@ -271,3 +272,11 @@ def test_inspect_remarks_on_pictures_and_pastes_none(tmp_path):
     said = str(inspected(tar))
     assert "add: --feature x.npy=image" in said
     assert "'first.npy' may be pictures with their channels first" in said
+
+
+def test_class_numbers_in_floats_are_not_blended_in_silence(tmp_path):
+    tiff = encode(Image.fromarray(np.eye(8, dtype="float32")), "TIFF")
+    source = write_records(tmp_path / "in", [{"mask": tiff, "depth": tiff}])
+    said = convert_quietly(source, tmp_path / "a")
+    assert "--feature mask=mask" in said and "depth" not in said
+    assert "blended" not in convert_quietly(source, tmp_path / "b", features={"mask": "mask"})
