@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from tarfold.loader.batch.batcher import Batcher
@@ -92,7 +93,10 @@ def _range(tensor: torch.Tensor) -> str:
     if tensor.dtype == torch.bool:
         return f"{tensor.float().mean():.0%} true"
     numbers = as_array(tensor)  # torch does not find the extremes of unsigned types
-    return f"{_number(numbers.min().item())} to {_number(numbers.max().item())}"
+    if not (known := numbers[~np.isnan(numbers)]).size:
+        return "NaN"
+    span = f"{_number(known.min().item())} to {_number(known.max().item())}"
+    return span + ", and NaN" * (known.size < numbers.size)
 
 
 def _values(tensor: torch.Tensor) -> str:

@@ -70,11 +70,12 @@ class BatchPictures:
         return list(islice(_pictures_in(value, bands), _MOST_INSTANCES))
 
     def _is_mask(self, key: str, frames: Frames) -> bool:
-        """Say whether they hold class numbers. A mask of floats, such as a depth, is a picture."""
-        is_whole = frames[0].dtype.kind in "iub" and frames[0].shape[2] == 1
+        """Say whether they hold class numbers. A mask of fractions, such as a depth, is a picture."""
+        first = frames[0]
         if feature := self._features.get(key):
+            is_whole = first.shape[2] == 1 and np.array_equal(first, np.fix(first), equal_nan=True)
             return feature.mask and (is_whole or np.dtype(feature.dtype).kind in "iub")
-        return is_whole and frames[0].dtype != np.uint8
+        return first.dtype.kind in "iub" and first.shape[2] == 1 and first.dtype != np.uint8
 
     def _levels(self, key: str, pixels: NDArray[Any]) -> NDArray[Any]:
         """Return bytes where it is known which the floats stand for. Others get stretched."""

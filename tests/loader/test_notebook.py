@@ -8,9 +8,9 @@ import torch
 from IPython.core.formatters import DisplayFormatter
 from torchvision.transforms import v2
 
-from tarfold.loader import Boxes, Loader, mix
+from tarfold.loader import Boxes, Dataset, Loader, mix
 
-from support import encode, make_dataset, numbered_records, pixels
+from support import convert_quietly, encode, make_dataset, numbered_records, pixels
 from support.pages import ATTACK, Page
 
 FLOATS = [v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.5, 0.4, 0.3], [0.2, 0.1, 0.3])]
@@ -131,3 +131,15 @@ def test_without_pictures_it_has_the_keys_and_the_first_values(tmp_path):
 
 def test_a_loader_without_steps_says_why(photos):
     assert "24 samples do not fill one batch of 64" in shown(Loader(photos, 64, True)).text
+
+
+def test_classes_in_floats_are_drawn_in_and_gaps_in_bands_are_named(tmp_path):
+    bands = np.ones((16, 16, 4), "float32")
+    bands[0, 0], bands[1, 1] = np.nan, 7
+    records, kinds = (
+        [{"bands": bands, "y": np.eye(16, dtype="float32")}],
+        {"bands": "image", "y": "mask"},
+    )
+    convert_quietly(records, tmp_path / "out", features=kinds)
+    text = shown(Loader(Dataset(tmp_path / "out"), 1)).text
+    assert "with y drawn in" in text and "1 to 7, and NaN" in text
