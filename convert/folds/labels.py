@@ -267,8 +267,9 @@ def _classes(name: str, items: pa.Array, spec: LabelSpec) -> tuple[Classes, NDAr
     found = pc.unique(items).sort().to_pylist()
     new = sorted(set(found) - set(spec.classes))
     if new and spec.is_closed:
+        fix = "take the classes from a dataset that has them all; for lists, --label-kind multi"
         what = f"has {len(new):,} classes that --classes-from lacks: {some(list(map(repr, new)))}"
-        raise _refusal(name, what, "take the classes from a dataset that has them all")
+        raise _refusal(name, what, fix)
     classes: Sequence[int | str] = (*spec.classes, *new)
     are_positions = spec.classes == tuple(range(len(spec.classes))) and isinstance(found[0], int)
     if are_positions and 0 <= found[0] <= found[-1] <= MAX_OWN_POSITION:

@@ -268,7 +268,10 @@ def to_value(name: str, value: Any, floats: str = "float") -> Value:
         if all(array.dtype.kind in "biufc" and array.itemsize <= 16 for array in arrays):
             # Bytes in the machine's order, like all other numbers.
             return Value("array", [array.astype(array.dtype.name, copy=False) for array in arrays])
-    fix = "numbers, str, bytes, arrays, tensors, images, or a dict or a list of one kind of these"
+    fix = (
+        "numbers, str, bytes, arrays, tensors, images, or a dict or a list of one kind of these; "
+        "a map's input must be such too, so change other records before they reach convert"
+    )
     raise BadValueError(f"{name!r} is a {type(value).__name__} that a shard cannot hold", fix)
 
 

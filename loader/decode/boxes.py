@@ -118,8 +118,9 @@ class BoxReader:
         np.fmax.at(largest, owners, boxes.max(axis=1, initial=0))
         units = "if they count pixels, say pixels=True"
         if self.given.pixels:
-            units = "was the image shrunk?"
+            units = "was the image shrunk, or is it turned by EXIF?"
         faults = {
+            "a box has NaN in it; leave out the rows that stand for no box": np.isnan(boxes).any(1),
             "a box ends before it begins; is `order` right?": (boxes[:, 2:] < boxes[:, :2]).any(1),
             f"a box lies far outside the image; {units}": ~(abs(boxes) <= _FARTHEST * sides).all(1),
             "its boxes lie within one pixel; if they are fractions, say pixels=False": (

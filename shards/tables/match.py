@@ -100,7 +100,8 @@ def _distinct_ids(table: Table, warnings: list[str]) -> tuple[pa.Array, Ints]:
             f"{differs.sum():,} rows of {table.path} repeat an id with other values: "
             f"{examples(ids.take(repeats), differs)}",
             found=f"{table.where(original)} and {table.where(row)}",
-            fix="one row per id; several labels go in one cell, as in 0|5|16",
+            fix="one row per id; several labels go in one cell, as in 0|5|16; for a row for each "
+            "box, group them yourself, and give them to ds.with_columns",
         )
     if len(repeats):
         shown = examples(ids.take(repeats))
