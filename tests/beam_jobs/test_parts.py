@@ -2,6 +2,7 @@
 
 import json
 import sys
+import textwrap
 
 import numpy as np
 import pytest
@@ -191,3 +192,13 @@ def test_datasets_that_differ_are_refused_with_the_difference(make, change, opti
     )
     with pytest.raises(DataError, match=f"cannot join .*{message}\n  found: .*\n.*reshard"):
         Dataset([ds._selection.reader.store.url("") for ds in pair])
+
+
+def test_each_parts_summary_has_code_that_runs_though_it_lacks_some_folds(tmp_path, capsys):
+    train, test = (write_records(tmp_path / str(n), numbered_records(n, n)) for n in (30, 4))
+    for number in (1, 2, 3):
+        flags = ["--folds", "3", "--holdout", f"test={test}", "--part", f"{number}/3"]
+        assert main(["convert", str(train), "-o", str(tmp_path / f"p{number}"), *flags]) == 0
+        code = capsys.readouterr().out.partition("Load it")[2].partition("\n")[2]
+        exec(textwrap.dedent(code), names := {})
+        assert len(names["batch"]["n"]) >= 10 and len(names.get("val", "none"))
