@@ -48,16 +48,12 @@ class Resize(Rewrite):
         return [sample | {one.name: self._shrunk(sample[one.name], one.mask) for one in images}]
 
     def warnings(self, schema: Schema) -> Iterator[str]:
-        """Warn of boxes and keypoints that still count the pixels of the larger images."""
-        if not any(one.content == "image" for one in schema.features) and (
-            arrays := [
-                one.source_name
-                for one in schema.features
-                if len(one.shape) in (2, 3) and one.content != "audio"
-            ]
-        ):
-            flag = feature_flag(arrays[0], "image")
-            yield f"--resize shrinks only images, and the result has none; {flag} makes them of arrays"
+        """Warn of arrays that keep their size, and of boxes that still count the larger pixels."""
+        arrays = [one for one in schema.features if one.dtype and len(one.shape) in (2, 3)]
+        arrays = [one for one in arrays if one.content != "audio"]
+        if arrays and not any(one.content == "image" for one in arrays):
+            flag = feature_flag(arrays[0].source_name, "image")
+            yield f"--resize shrinks only images, and no array is one; {flag} would make it so"
         for name, stats in schema.stats.items():
             words = name_words(name)
             is_named = any(map(_PLACES.fullmatch, [*words, "".join(words[-2:])]))

@@ -217,7 +217,7 @@ def _image(stats: FeatureStats, groups: Groups, siblings: Iterable[FeatureStats]
     has_floats = any(kind.dtype.startswith("float") for kind, _ in groups)
     if has_floats and one_channel and not said and is_named_like_a_mask(stats.name):
         warnings.append(
-            f"{stats.name!r} has floats, so it is taken for an image, whose pixels will be blended; "
+            f"{stats.name!r} has floats, so it is taken for an image, and will be blended; "
             f"if they are class numbers, add {feature_flag(stats.name, 'mask')}"
         )
     if turned := [group for kind, group in groups if kind.is_turned]:

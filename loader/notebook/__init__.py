@@ -96,7 +96,7 @@ def _range(tensor: torch.Tensor) -> str:
     if not (known := numbers[~np.isnan(numbers)]).size:
         return "NaN"
     span = f"{_number(known.min().item())} to {_number(known.max().item())}"
-    return span + ", and NaN" * (known.size < numbers.size)
+    return f"{span}, and NaN" if known.size < numbers.size else span
 
 
 def _values(tensor: torch.Tensor) -> str:

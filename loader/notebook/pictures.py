@@ -70,7 +70,7 @@ class BatchPictures:
         return list(islice(_pictures_in(value, bands), _MOST_INSTANCES))
 
     def _is_mask(self, key: str, frames: Frames) -> bool:
-        """Say whether they hold class numbers. A mask of fractions, such as a depth, is a picture."""
+        """Say whether they hold class numbers. A mask of fractions, as a depth, is a picture."""
         first = frames[0]
         if feature := self._features.get(key):
             is_whole = first.shape[2] == 1 and np.array_equal(first, np.fix(first), equal_nan=True)

@@ -81,8 +81,8 @@ def _of_shrunk_images(name: str, selection: Selection) -> Iterator[str]:
     """Warn of boxes in the pixels of images that were shrunk when they were stored."""
     if side := resized_to(selection.manifest.commands):
         yield (
-            f"--resize {side} has shrunk any larger images, and not their boxes {name!r}, so those are too "
-            "large unless you have scaled them; store them as fractions, or convert without it"
+            f"--resize {side} has shrunk any larger images and not the boxes {name!r}, so those "
+            "are too large unless you have scaled them; store them as fractions, or do not resize"
         )
 
 
