@@ -234,7 +234,10 @@ def _add_tables(advice: Advice, id: str) -> list[FoundTable]:
             advice.remarks.append(f"If this table is to be joined, add {' '.join(flags)}")
     advice.flags += (("--table", table.path) for table in chosen)
     advice.flags += [("--table-id", one.id_column) for one in chosen[:1] if one.id_column]
-    advice.remarks += (f"{table.path} has rows for these ids." for table in chosen)
+    for table in chosen:
+        advice.remarks.append(f"{table.path} has rows for these ids.")
+        if both := [repr(name) for name in table.schema.stats if name in surveyed.schema.stats]:
+            advice.remarks.append(f"It replaces the records' own {some(both)}, so check that.")
     advice.ledger.use((table.path for table in chosen), Use.METADATA)
     return chosen
 

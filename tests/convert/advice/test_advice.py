@@ -140,3 +140,10 @@ def test_storage_options_reach_every_store_and_no_file(cloud, tmp_path, monkeypa
     assert main(["verify", f"{url}-out", *flags]) == main(["inspect", url, *flags]) == 0
     assert len(Dataset(f"{url}-out", storage_options=options)) == 9
     assert cloud.host.encode() not in b"".join(cloud.tree("in-out").values())
+
+
+def test_a_table_that_would_replace_a_feature_is_said_to(tmp_path, capsys):
+    write_records(tmp_path / "in/a.tfrec", [{"id": f"r{n}", "label": n % 2} for n in range(20)])
+    (tmp_path / "train.csv").write_text("id,label\n" + "".join(f"r{n},1\n" for n in range(20)))
+    assert main(["inspect", str(tmp_path / "in")]) == 0
+    assert "It replaces the records' own 'label'" in capsys.readouterr().out
