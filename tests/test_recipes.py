@@ -5,6 +5,7 @@ import os
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -125,10 +126,8 @@ def test_only_the_five_seconds_with_a_tone_get_another_score(tmp_path, monkeypat
     write_soundscapes(tmp_path)
     monkeypatch.chdir(tmp_path)
     assert main(["convert", "soundscapes/", "-o", "soundscapes-shards", "--folds", "1"]) == 0
-    exec(programs("Score every five seconds of long recordings")[0], names := {})
-    scores = names["scores"]
-    assert list(scores) == ["id", "second", "robin", "wren"]
-    assert scores[["id", "second"]].values.tolist() == [
-        [id, at] for id in ("dawn", "dusk") for at in (0, 5, 10)
-    ]
+    exec(programs("Score every five seconds of long recordings")[0], {})
+    scores = pd.read_csv("scores.csv")
+    assert list(scores) == ["row_id", "robin", "wren"]
+    assert list(scores["row_id"]) == [f"{id}_{at}" for id in ("dawn", "dusk") for at in (5, 10, 15)]
     assert np.flatnonzero(~np.isclose(scores["wren"], scores["wren"][0])).tolist() == [1]
