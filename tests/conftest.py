@@ -35,6 +35,10 @@ os.environ.update(
     NO_ALBUMENTATIONS_UPDATE="1",
 )
 
+#: A test that needs one of these is slow without a mark: the storage server, worker processes,
+#: other projects' files, or the datasets of `combinations/`.
+SLOW_FIXTURES = {"cloud", "processes", "corpus", "stored", "episodes"}
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -57,19 +61,25 @@ def pytest_configure():
 
 def pytest_runtest_setup(item):
     from tarfold.beam_jobs import importing, runners
+    from tarfold.shards.storage import local
 
     from support.direct import run_directly
 
     importing._UNUSED = ()  # or a command in this process would hide boto3 from later tests
     with_beam = vars(runners).setdefault("with_beam", runners._run_pipeline)
+    local._flush = lambda path: None  # a twentieth of the time, and no test cuts the power
     runners._run_pipeline = with_beam if item.get_closest_marker("beam") else run_directly
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Begin with the files that take longest, so that no worker is left with one at the end."""
     seconds = Counter()
     for item in items:
         seconds[item.path] += 5 if item.get_closest_marker("slow") else 0.1
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            seconds[item.path] += 1
+            item.add_marker("slow")
     items.sort(key=lambda item: (-seconds[item.path], item.path))
 
 

@@ -88,11 +88,10 @@ def test_pad_fills_with_its_value_and_cuts_only_on_request(
 ):
     pad = Pad(lengths, value=-1, truncate=lengths != "batch")
     for view in (ds.select(range(30)), short):
+        stored = {sample["__index__"]: sample["tokens"].tolist() for sample in view}
         for batch in Loader(view, 10, pad={"tokens": pad}, transform=transform):
-            wanted = [
-                view_row(view, row)[: None if lengths == "batch" else 40]
-                for row in batch["__index__"]
-            ]
+            rows = batch["__index__"].tolist()
+            wanted = [stored[row][: None if lengths == "batch" else 40] for row in rows]
             longest = max(map(len, wanted))
             room = {40: 40, "batch": longest}.get(
                 str(lengths) if lengths != 40 else 40, 8 if longest <= 8 else 40
@@ -101,8 +100,6 @@ def test_pad_fills_with_its_value_and_cuts_only_on_request(
             assert lists_of(batch) == wanted
 
 
-def view_row(view, row):
-    return view[view.table()["__index__"].to_pylist().index(row)]["tokens"].tolist()
 
 
 def test_batch_means_the_longest_after_the_transform(ds):
