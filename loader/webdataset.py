@@ -27,6 +27,7 @@ from tarfold.shards.reading.reader import Reader
 from tarfold.shards.records.columns import columns_of
 from tarfold.shards.records.samples import files_of
 from tarfold.shards.records.values import interpret
+from tarfold.shards.storage.waiting import result_of
 
 #: Blocks that are read, and shuffled, together.
 _BLOCKS_MIXED = 8
@@ -80,7 +81,7 @@ class RankSamples(IterableDataset[dict[str, Any]]):
         with thread_pools(read=self._reader.store.concurrency, fetch=1) as (read, fetch):
             fetches = ((run, fetch.submit(self._fetch, epoch, run, read)) for run in runs)
             for run, fetched in ahead(fetches, 1):
-                yield from self._samples(run, *fetched.result())
+                yield from self._samples(run, *result_of(fetched))
 
     def _fetch(self, epoch: int, run: range, pool: Executor) -> tuple[RawSamples, list[_Files]]:
         """Return the run's samples, and the files of each."""

@@ -20,6 +20,7 @@ from tarfold.shards.errors import DataError
 from tarfold.shards.iterators import ahead
 from tarfold.shards.malloc import keep_freed_arrays
 from tarfold.shards.storage.store import small_requests
+from tarfold.shards.storage.waiting import result_of
 
 #: Tasks under way. Decoding is shared out by sample, so a few keep many threads busy.
 _LEAST_AHEAD, _MOST_AHEAD = 3, 8
@@ -97,7 +98,7 @@ class Stream:
 
     def _result(self, task: _Submitted) -> Iterable[Built]:
         if task.batcher is self.batcher:
-            return task.future.result()
+            return result_of(task.future)
         task.future.cancel()
         return task.work()
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import pyarrow as pa
 
 from tarfold.shards.errors import DataError, StorageError
-from tarfold.shards.storage.waiting import request_pool
+from tarfold.shards.storage.waiting import request_pool, result_of
 
 _T = TypeVar("_T")
 Ranges = Sequence[tuple[int, int]]
@@ -60,7 +60,8 @@ class Store(Protocol):
     def map(self, request: Callable[..., _T], *items: Iterable[Any]) -> list[_T]:
         """Make a request for each item, as many at once as keep this store busy."""
         with request_pool(self.concurrency) as pool:
-            return list(pool.map(request, *items))
+            futures = [pool.submit(request, *own) for own in zip(*items, strict=False)]
+            return list(map(result_of, futures))
 
     def local_path(self, path: str) -> str | None:
         """Return the file's path on this machine, if reading that is as good as `read_ranges`."""

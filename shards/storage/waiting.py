@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -39,6 +39,14 @@ def pause(seconds: float) -> bool:
     while not is_unwanted() and (left := end - time.monotonic()) > 0:
         time.sleep(min(left, _LOOKS_EVERY))
     return not is_unwanted()
+
+
+def result_of(future: Future[_T]) -> _T:
+    """Wait for a result in short spells, since an endless wait can sleep through a Ctrl-C."""
+    while not future.done():
+        with suppress(TimeoutError):
+            future.exception(_LOOKS_EVERY)
+    return future.result()
 
 
 def pool_until(event: threading.Event, size: int) -> ThreadPoolExecutor:

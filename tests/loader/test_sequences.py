@@ -100,8 +100,6 @@ def test_pad_fills_with_its_value_and_cuts_only_on_request(
             assert lists_of(batch) == wanted
 
 
-
-
 def test_batch_means_the_longest_after_the_transform(ds):
     def halve(sample):
         return {"ids": sample["tokens"][::2]}

@@ -27,7 +27,7 @@ from tarfold.shards.storage.store import (
     check_size,
     vanished,
 )
-from tarfold.shards.storage.waiting import pool_until
+from tarfold.shards.storage.waiting import pool_until, result_of
 
 SCHEMES = ("gs", "s3", "https", "http")
 #: One request is atomic, and leaves no paid-for parts when killed. S3 takes at most 5 GB in one.
@@ -278,5 +278,5 @@ class RemoteFile(io.RawIOBase):
             bounds = self._requested, min(self._requested + self._step, size)
             self._coming.append(self._pool.submit(self._store.download, path, bounds, version))
             self._requested, self._step = bounds[1], min(2 * self._step, _LARGEST_PIECE)
-        self._piece = memoryview(self._coming.popleft().result()[0]).cast("B")
+        self._piece = memoryview(result_of(self._coming.popleft())[0]).cast("B")
         self._piece_start = self._at
