@@ -38,6 +38,8 @@ os.environ.update(
 #: A test that needs one of these is slow without a mark: the storage server, worker processes,
 #: other projects' files, or the datasets of `combinations/`.
 SLOW_FIXTURES = {"cloud", "processes", "corpus", "stored", "episodes"}
+#: These have few tests, and take half a minute or more.
+LONGEST = {f"test_{name}" for name in ("examples", "install", "manual", "workers", "launch")}
 
 settings.register_profile(
     "seeded",
@@ -76,11 +78,10 @@ def pytest_collection_modifyitems(items):
     """Begin with the files that take longest, so that no worker is left with one at the end."""
     seconds = Counter()
     for item in items:
-        seconds[item.path] += 5 if item.get_closest_marker("slow") else 0.1
         if SLOW_FIXTURES.intersection(item.fixturenames):
-            seconds[item.path] += 1
             item.add_marker("slow")
-    items.sort(key=lambda item: (-seconds[item.path], item.path))
+        seconds[item.path] += 2 if item.get_closest_marker("slow") else 0.1
+    items.sort(key=lambda item: (item.path.stem not in LONGEST, -seconds[item.path], item.path))
 
 
 def pytest_collection_finish():

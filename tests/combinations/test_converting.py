@@ -32,6 +32,7 @@ def tarfold():
     return command.load()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", cases(SPACE))
 def test_each_record_becomes_one_sample_with_its_values(case, written, tarfold, tmp_path, request):
     with replayable(SPACE, case, request):

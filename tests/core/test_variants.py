@@ -57,6 +57,7 @@ def digests(compiler, runner, folder):
     return dict(line.split(": ") for line in said.splitlines())
 
 
+@pytest.mark.slow
 def test_the_arm_variants_give_this_machines_bytes_in_an_emulator(tmp_path):
     arm = digests("aarch64-linux-gnu-gcc", ["qemu-aarch64"], tmp_path)
     assert list(arm) == ["portable", "NEON", "NEON and CRC"]

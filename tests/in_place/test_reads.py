@@ -63,6 +63,7 @@ def test_every_batch_of_64_has_8_of_10_sorted_classes(samples, size, is_compress
     assert len(np.unique(counts, axis=0)) > len(steps) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "most"), [("none", 1.4), ("gzip", 2)])
 @pytest.mark.parametrize(("size", "count"), [(30_000, 1500), (600, 50_000)])
 def test_the_ranks_read_little_more_than_they_deliver(tmp_path, reads, kind, most, size, count):
@@ -83,6 +84,7 @@ def test_the_ranks_read_little_more_than_they_deliver(tmp_path, reads, kind, mos
     assert np.mean([size for suffix, size in reads if suffix == "src"]) > 200_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", [0, 1, 6, "flushed", "members"])
 def test_inflating_can_begin_at_every_restart_point(level):
     rng = np.random.default_rng(0)

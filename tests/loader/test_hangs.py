@@ -89,6 +89,7 @@ def test_an_iterator_from_before_a_fork_is_refused_in_the_child_alone(numbered, 
     assert said.splitlines() == ["True 2", "99", "True 2", "999", "True 2", "899"]
 
 
+@pytest.mark.slow
 def test_the_collector_may_end_a_dropped_pass_while_it_holds_a_lock_that_stopping_takes(numbered):
     code = """
         import faulthandler, gc, threading, time

@@ -259,6 +259,7 @@ def new_ways(ds, short):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.parametrize(
     "way", ["steps", "weights", "bucket", "packed", "mix", "balanced mix", "packed mix"]

@@ -195,6 +195,7 @@ def test_what_cannot_be_done_with_files_is_refused(tmp_path):
         index(source, tmp_path / "out")
 
 
+@pytest.mark.slow
 @pytest.mark.beam
 def test_processes_and_other_runners_write_the_same_bytes(tmp_path, monkeypatch, request):
     monkeypatch.setattr("tarfold.convert.sources.files._SOURCE_FILES", 4)

@@ -246,6 +246,7 @@ class Unloadable:
         return int, ("no number",)
 
 
+@pytest.mark.slow
 def test_processes_see_what_a_program_has_set_in_its_own_modules(ds, tmp_path, monkeypatch):
     (tmp_path / "augmentation.py").write_text(AUGMENTATION)
     monkeypatch.syspath_prepend(tmp_path)

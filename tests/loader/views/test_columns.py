@@ -252,6 +252,7 @@ def minus_of(view):
     return whole(view, features=["minus"])["minus"].tolist()
 
 
+@pytest.mark.slow
 def test_columns_survive_pickling_and_other_processes(ds):
     view, wanted = ds.with_columns({"minus": -ALL}).select(ALL[::2]), (-ALL[::2]).tolist()
     assert minus_of(pickle.loads(pickle.dumps(view))) == wanted

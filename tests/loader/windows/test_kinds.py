@@ -24,7 +24,10 @@ from support import (
 )
 from support.windows import cut_by_hand, without_steps
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(are read for any window|are compressed)")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:.*(are read for any window|are compressed)"),
+]
 
 LENGTHS = (9, 1, 70, 0, 3, 24, 5)
 SPECS = {

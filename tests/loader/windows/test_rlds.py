@@ -19,6 +19,8 @@ from support import (
 from support.episodes import ACTION, EPISODE_ID, INSTRUCTION, STATE, build_rlds, built_by_tfds
 from support.windows import cut_by_hand
 
+pytestmark = pytest.mark.slow
+
 IMAGE, WRIST = "steps/observation/image", "steps/observation/wrist_image"
 #: As a policy takes them: a short history, and a chunk of actions.
 OFFSETS = {
