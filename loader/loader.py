@@ -219,7 +219,9 @@ class Loader(TrainerHooks):
             for pitfall in component.pitfalls(decoder):
                 warnings.warn(pitfall, stacklevel=3)
         unmoved = unmoved_warnings(inputs, [one.selection for one in view.components])
-        idle = (pitfall for one in self._transforms for pitfall in torchvision_pitfalls(one))
+        idle = (
+            pitfall for one in self._transforms for pitfall in torchvision_pitfalls(one, inputs)
+        )
         for pitfall in (*unmoved, *idle, *sampling.pitfalls(), *inputs.pitfalls()):
             warnings.warn(pitfall, stacklevel=3)
 

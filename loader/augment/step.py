@@ -13,10 +13,7 @@ from tarfold.shards.errors import UsageError
 from tarfold.shards.format.features import Feature
 
 Range = tuple[float, float]
-TRANSFORM = (
-    "move that step and all later ones, as steps of v2, to "
-    "transform=v2.Compose([v2.ToImage(), ...])"
-)
+TRANSFORM = "move that step and all later ones, as steps of v2, to transform=v2.Compose([...])"
 
 
 @dataclass(frozen=True)

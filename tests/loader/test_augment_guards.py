@@ -43,8 +43,8 @@ def said(ds, features="image", **options):
 def test_a_refused_step_runs_where_the_advice_puts_it(ds):
     first, later = v2.CenterCrop(9), [v2.RandomInvert(1), *FLOATS, v2.Normalize([0.5], [0.2])]
     fix = refusal(ds, augment=[first, *later]).fix
-    assert "all later ones" in fix and "transform=v2.Compose([v2.ToImage(), ...])" in fix
-    options = {"augment": first, "transform": v2.Compose([v2.ToImage(), *later])}
+    assert "all later ones" in fix and "transform=v2.Compose([...])" in fix
+    options = {"augment": first, "transform": v2.Compose(later)}
     assert not said(ds, **options)
     (batch,) = Loader(ds, 1, features=["image"], **options)
     assert torch.equal(batch["image"][0], v2.Compose([v2.ToImage(), first, *later])(IMAGE))

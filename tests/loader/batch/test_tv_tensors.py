@@ -26,12 +26,12 @@ def ds(tmp_path_factory):
     return ds.with_columns({"bbox": bbox, "kinds": [[5, 6], [5]] * 2, "depth": [MASK] * 4})
 
 
-@pytest.mark.parametrize("first", [[], [v2.ToImage()], [v2.ToPILImage(), v2.PILToTensor()]])
-def test_masks_and_boxes_follow_the_image_and_other_values_stay(ds, first):
+@pytest.mark.parametrize("last", [[], [v2.ToImage(), v2.ToPureTensor()]])
+def test_masks_and_boxes_follow_the_image_and_other_values_stay(ds, last):
     names = ["image", "mask", "kinds", "age"]
     steps = [v2.RandomHorizontalFlip(1), v2.Resize((30, 60))]
     (expected,) = Loader(ds, 4, features=names, boxes=BOXES, augment=steps)
-    transform = v2.Compose([*first, *steps])
+    transform = v2.Compose([*steps, *last])
     (batch,) = Loader(ds, 4, features=names, boxes=BOXES, transform=transform)
     assert batch["boxes"][0, 0].tolist() == [46.5, 3, 58.5, 12]
     assert (batch.pop("image") - expected.pop("image").float()).abs().mean() < 1
@@ -39,15 +39,18 @@ def test_masks_and_boxes_follow_the_image_and_other_values_stay(ds, first):
         assert type(batch[key]) is torch.Tensor and torch.equal(batch[key], value), key
 
 
-def test_an_array_of_the_images_size_follows_it_too(ds):
-    flip = v2.Compose([v2.ToImage(), v2.RandomVerticalFlip(1)])
-    (batch,) = Loader(ds, 4, features=["image", "depth"], transform=flip)
-    assert np.array_equal(batch["depth"][0, 0], MASK[::-1])
+def test_a_leading_to_image_takes_every_array_for_an_image_and_gets_a_warning_for_masks(ds):
+    flip = v2.Compose([v2.ToImage(), v2.RandomVerticalFlip(1), FLOATS])
+    with pytest.warns(UserWarning, match="ToImage makes images of 'mask' too"):
+        (batch,) = Loader(ds, 4, features=["image", "mask", "depth"], transform=flip)
+    assert np.allclose(batch["depth"][0, 0], MASK[::-1] / 255)
+    assert torch.equal(batch["mask"], batch["depth"])
 
 
 def test_a_box_that_is_cropped_away_is_not_valid_and_none_may_be_removed(ds):
     options = {"features": ["image"], "boxes": BOXES}
-    (batch,) = Loader(ds, 4, transform=v2.RandomCrop((20, 40), (0, 0, 0, 0)), **options)
+    (batch,) = Loader(ds, 4, transform=v2.ConvertBoundingBoxFormat("CXCYWH"), **options)
+    assert batch["boxes"][0, 1].tolist() == [34, 5, 8, 6]
     assert batch["boxes.valid"].tolist() == [[True, True], [True, False]] * 2
     (batch,) = Loader(ds, 4, transform=v2.CenterCrop(20), **options)
     assert not batch["boxes.valid"].any()
@@ -68,6 +71,10 @@ def test_mixup_mixes_the_images_as_it_does_the_labels(ds, label):
     assert torch.equal(mixed[label], plain["y"] if label == "y" else mixed["__label__"])
 
 
-def test_a_batchs_boxes_are_not_left_behind_in_silence(ds):
-    options = {"features": ["image"], "boxes": BOXES, "batch_transform": v2.Pad(1)}
-    assert "cannot move a batch's boxes" in warnings_of(Loader, ds, 4, **options)
+def test_what_does_not_move_with_the_pixels_gets_a_warning(ds):
+    def said(**options):
+        return warnings_of(Loader, ds, 4, features=["image", "depth"], boxes=BOXES, **options)
+
+    assert "and not 'depth', 'boxes'." in said(batch_transform=v2.Pad(1))
+    assert "and not 'depth'." in said(transform=v2.Pad(1))
+    assert not said(batch_transform=FLOATS, transform=v2.ColorJitter(0.5))
