@@ -109,8 +109,8 @@ def _code(manifest: Manifest, place: str, episodes: Episodes | None) -> Iterator
     """Yield the lines of Python that load a first batch."""
     sizes = manifest.fold_sizes
     is_split = bool(sizes[0] and sizes[1])  # a part may lack any fold
-    keeps_apart = bool(manifest.holdouts and sizes[0]) and manifest.num_folds == 1
-    unsplit = sizes[0] if keeps_apart else manifest.samples
+    folds = [fold for fold in range(manifest.num_folds) if sizes[fold] and manifest.holdouts]
+    unsplit = sum(sizes[fold] for fold in folds) or manifest.samples
     training = sum(n for fold, n in sizes.items() if fold > 0) if is_split else unsplit
     if episodes:
         training *= max(episodes.steps[0], 1)
@@ -133,8 +133,8 @@ def _code(manifest: Manifest, place: str, episodes: Episodes | None) -> Iterator
     yield f"ds = Dataset({literal(place)}){remark}"
     if is_split:
         yield "train, val = ds.split(fold=0)"
-    elif keeps_apart:
-        yield "ds = ds.folds([0])  # without the holdouts"
+    elif folds:
+        yield f"ds = ds.folds({folds})  # without the holdouts"
     view = "train" if is_split else "ds"
     if episodes:
         yield from windows_call(episodes, view, is_shaped=False)

@@ -61,8 +61,8 @@ def holdout_warnings(records: Selection) -> Iterator[str]:
     names = [repr(name) for name, fold in held.items() if len(records.in_folds({fold}))]
     if names and len(records.in_folds(range(manifest.num_folds))):
         yield (
-            f"this shuffled loader has the holdout {some(names)} among its samples; to train on "
-            f"all the others, ds.folds(range({manifest.num_folds}))"
+            f"this shuffled loader has the holdout {some(names)} among its samples; "
+            "the views of ds.split() and ds.folds() have none"
         )
 
 

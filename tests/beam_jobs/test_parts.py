@@ -201,4 +201,4 @@ def test_each_parts_summary_has_code_that_runs_though_it_lacks_some_folds(tmp_pa
         assert main(["convert", str(train), "-o", str(tmp_path / f"p{number}"), *flags]) == 0
         code = capsys.readouterr().out.partition("Load it")[2].partition("\n")[2]
         exec(textwrap.dedent(code), names := {})
-        assert len(names["batch"]["n"]) >= 10 and len(names.get("val", "none"))
+        assert len(names["batch"]["n"]) == 10 and names["batch"]["n"].min() >= 30
