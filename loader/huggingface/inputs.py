@@ -44,7 +44,7 @@ class AsInputs(Transfer):
     packing: Packing | None = None
     #: The lists that the loader pads, and that a transform may have made `input_ids` of.
     padded: Collection[ColumnSpec] = ()
-    #: Whether the batch's `labels` are only the stored feature that `__label__` came from.
+    #: Whether the batch's `labels` are the stored label, and `__label__` is an own one.
     replaces_labels: bool = False
 
     @property
@@ -83,7 +83,7 @@ def _with_labels(batch: Batch, packing: Packing | None) -> Batch:
     if LABEL in batch and (labels is None or is_text):
         label = batch[LABEL]
         labels = label if label.is_floating_point() else label.where(label >= 0, IGNORED)
-        if labels.ndim == 1 and labels.isnan().any():
+        if labels.isnan().any():
             warnings.warn("some samples have no label, so their loss is NaN", stacklevel=2)
         return batch | {LABELS: labels}
     if not isinstance(labels, torch.Tensor):

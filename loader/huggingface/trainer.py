@@ -24,6 +24,7 @@ from tarfold.loader.huggingface.steps import replaced
 from tarfold.loader.huggingface.wrapping import still_to_wrap
 from tarfold.loader.loader import Loader
 from tarfold.loader.views.packed import PackedView
+from tarfold.loader.views.view import SingleView
 from tarfold.shards.errors import UsageError
 
 #: Where a checkpoint's trainer_state.json has the loader's state.
@@ -204,7 +205,14 @@ class _Feed(Prepared):
         packed = view.packed[0].key if isinstance(view, PackedView) else None
         self._packing = Packing.of(packed, trainer.model, self._takes)
         self._padded = () if packed else padded_tokens(loader._batcher.specs.values())
-        self._replaces_labels = _replaces_labels(loader)
+        self._replaces_labels = any(map(_has_stale_labels, loader._sampling.view.components))
+        if self._replaces_labels and any(loader._transforms):
+            self._replaces_labels = False
+            warnings.warn(
+                f"the model gets any {LABELS!r} that the transform returns, and then not the own "
+                "__label__; leave the stored one out with features=[...]",
+                stacklevel=2,
+            )
         #: The step at which a pass begins. The Trainer counts them, and not the loader.
         self.first = 0
         #: Whether the caller gets a row for each sample, and not only metrics.
@@ -263,19 +271,11 @@ def _warn_of_packed_view(dataset: Any) -> None:
         )
 
 
-def _replaces_labels(loader: Loader) -> bool:
-    """Say whether `__label__` takes the place of a stored label that is named "labels"."""
-    views = loader._sampling.view.components
-    manifests = [one.selection.reader.stored.manifest for one in views]
-    if not any(one.label == LABELS and one.feature(LABELS).single for one in manifests):
-        return False
-    if any(loader._transforms) and any(one.has_own_label for one in views):
-        warnings.warn(
-            f"the model gets any {LABELS!r} that the transform returns, and then not the own "
-            "__label__; leave the stored one out with features=[...]",
-            stacklevel=4,
-        )
-    return not any(loader._transforms)
+def _has_stale_labels(view: SingleView) -> bool:
+    """Say whether its feature "labels" is the stored label, which an own one has replaced."""
+    reader = view.selection.reader
+    stored = reader.originals.get(LABELS)
+    return bool(view.has_own_label and stored and stored.name == reader.stored.manifest.label)
 
 
 def _warn_unless_each_once(loader: Loader) -> None:

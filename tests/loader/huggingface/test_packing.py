@@ -233,7 +233,7 @@ def as_hugging_face_users_give_it(texts, labelled, out):
     assert inputs["labels"].shape == inputs["input_ids"].shape == (1, 5)
 
     ds = Dataset(labelled)
-    assert sorted(first(Loader(ds, 4))["labels"].tolist()) == [0, 0, 1, 1]
+    assert sorted(first(Loader(ds, 4))["labels"].tolist()) == [-1, -1, 1, 1]
     own = ds.with_columns({"__label__": [1] * 4})
     assert first(Loader(own, 4))["labels"].tolist() == [1] * 4
     with pytest.warns(UserWarning, match="and then not the own __label__"):
