@@ -70,8 +70,8 @@ def classes_of(
 def numbers_caution(like: Table, manifest: Manifest) -> Iterator[str]:
     """Warn where a sample submission has the numbers that are stored, and not their names."""
     numbers = set(map(str, manifest.classes)) - set(map(str, manifest.named_classes))
-    for name, cells in like.columns.items() if numbers else ():
-        if numbers.issuperset(as_text(cells).to_pylist()):
+    for name, cells in like.columns.items():
+        if numbers and numbers.issuperset(as_text(cells).to_pylist()):
             yield (
                 f"{like.path} has numbers in {name!r}, and argmax writes the classes' names; for "
                 f"their numbers, add columns=range({len(manifest.classes)})"
@@ -105,7 +105,8 @@ def order_for(
         return in_turn
     labels, classes = list(manifest.options["labels"]), list(map(str, manifest.named_classes))
     known = [names for names in ([given] if given else [classes, labels]) if len(names) == width]
-    for names, columns in product(known, (wanted, _without_shared_words(wanted))):
+    spellings = [wanted, _without_shared_words(wanted)] if len(wanted) == width else [wanted]
+    for names, columns in product(known, spellings):
         found = [find_column(names, column) for column in columns]
         if len(set(found) - {None}) == len(wanted):
             order = [names.index(name or "") for name in found]

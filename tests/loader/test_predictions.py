@@ -201,6 +201,8 @@ def test_a_sample_submission_may_have_only_some_classes_and_name_files_by_their_
     assert submit("id,dog\nt/07.jpg,0\nt/8.jpg,0\n").split()[1:] == ["t/07.jpg,0.5", "t/8.jpg,0.0"]
     assert submit("id,emu,dog\n07,,\n8,,\n9,,\n").split()[1::2] == ["07,0.0,0.5", "9,0.5,0.0"]
     assert "has no column for cat" in submit.warnings
+    with pytest.raises(UsageError, match="1 columns beside its id"):
+        submit("id,not_dog\n07,0\n")
 
 
 def test_names_are_not_written_in_silence_where_a_sample_submission_has_their_numbers(tmp_path):
