@@ -16,7 +16,7 @@ from tarfold.loader.fetch.cache.cached import Cache, cached
 from tarfold.loader.fetch.own import LABEL_COLUMN, ViewReader
 from tarfold.loader.order.ranks import find_ranks, given_ranks, require_own_thread
 from tarfold.loader.order.rows import RowRuns
-from tarfold.loader.views.by_id import in_order_of
+from tarfold.loader.views.by_id import ById
 from tarfold.loader.views.columns import renamed, with_columns
 from tarfold.loader.views.mix import Mix
 from tarfold.loader.views.packed import PackedView
@@ -191,7 +191,7 @@ class Dataset:
         >>> ds.select(ds.table()["age"].to_numpy() >= 18)
         """
         if str(getattr(which, "dtype", "")).startswith("bool"):
-            which = in_order_of(self._view, "the mask", which)
+            which = ById(self._view).lined_up("the mask", which)
         return self._viewing(self._view.select(which))
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
@@ -214,7 +214,8 @@ class Dataset:
         of the samples' ids gives the order.
         """
         given = by_name("columns", _required("columns", columns), "{'site': codes}")
-        given = {name: in_order_of(self._view, repr(name), one) for name, one in given.items()}
+        by_id = ById(self._view)
+        given = {name: by_id.lined_up(repr(name), one) for name, one in given.items()}
         return self._viewing(self._view.edited(partial(with_columns, values=given)))
 
     def rename(self, names: Mapping[str, str]) -> "Dataset":

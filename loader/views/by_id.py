@@ -1,27 +1,46 @@
 """Putting a pandas column whose index has the samples' ids into a view's order."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from tarfold.loader.views.view import SingleView
 from tarfold.shards.errors import UsageError, some
 
+_FIX = "one row for each id; or to_numpy(), to go by position"
 
-def in_order_of(view: SingleView, name: str, values: Any) -> Any:
-    """Return a row for each sample, if the index is named like the id, or has just its texts."""
-    if not hasattr(values, "iloc") or (id := view.selection.manifest.id) is None:
-        return values
-    index = values.index
-    if index.name != id and (index.inferred_type != "string" or len(index) != len(view)):
-        return values
-    ids = view.table([id])[0].to_pylist()
-    if ids == index.tolist() or (index.name != id and set(ids) != set(index)):
-        return values
-    fix = "one row for each id, of the same type; or to_numpy(), to go by position"
-    if not index.is_unique:
-        found = some(list(map(repr, index[index.duplicated()][:9])))
-        raise UsageError(f"the index of {name} repeats some {id!r}", found=found, fix=fix)
-    positions = index.get_indexer(ids)
-    if absent := [repr(one) for one, at in zip(ids, positions, strict=True) if at < 0]:
-        what = f"the index of {name} lacks the {id!r} of {len(absent):,} samples"
-        raise UsageError(what, found=some(absent), fix=fix)
-    return values.iloc[positions]
+
+@dataclass(frozen=True)
+class ById:
+    """Lines up values for one view, whose ids it reads at most once."""
+
+    view: SingleView
+
+    @cached_property
+    def _ids(self) -> Any:
+        import pandas  # which the caller has, since it gave one of its objects
+
+        return pandas.Index(self.view.table([self.view.selection.manifest.id or ""])[0].to_pandas())
+
+    def lined_up(self, name: str, values: Any) -> Any:
+        """Return a row for each sample, if the index is named like the id, or has just those."""
+        if not hasattr(values, "iloc") or (id := self.view.selection.manifest.id) is None:
+            return values
+        index, is_named = values.index, values.index.name == id
+        if not is_named and (index.inferred_type != "string" or len(index) != len(self.view)):
+            return values
+        ids = self._ids
+        if "string" in (ids.inferred_type, index.inferred_type) and is_named:
+            ids, index = ids.astype(str), index.astype(str)
+        if index.equals(ids) or not (is_named or ids.isin(index).all()):
+            return values
+        if not index.is_unique:
+            found = some(list(map(repr, index[index.duplicated()][:9])))
+            raise UsageError(f"the index of {name} repeats some {id!r}", found=found, fix=_FIX)
+        positions = index.get_indexer(ids)
+        if len(absent := np.flatnonzero(positions < 0)):
+            what = f"the index of {name} lacks the {id!r} of {len(absent):,} samples"
+            raise UsageError(what, found=some(list(map(repr, ids[absent[:3]]))), fix=_FIX)
+        return values.iloc[positions]

@@ -387,8 +387,8 @@ def test_a_frame_whose_index_has_the_ids_is_put_in_order(make, index_name):
 def test_an_index_of_ids_may_have_more_but_must_have_each_once(make):
     ds = make([{"id": n} for n in range(6)], id="id")
     column = pd.Series(range(9), pd.Index(range(9), name="id"))
-    table = ds.with_columns({"a": column}).table()
-    assert table["a"].to_pylist() == table["id"].to_pylist()
+    table = ds.with_columns({"a": column, "b": column.set_axis(column.index.astype(str))}).table()
+    assert table["a"].to_pylist() == table["b"].to_pylist() == table["id"].to_pylist()
     with pytest.raises(UsageError, match="the index of 'a' lacks the 'id' of 3 samples"):
         ds.with_columns({"a": column[3:]})
     with pytest.raises(UsageError, match="the index of 'a' repeats some 'id'"):
