@@ -109,6 +109,7 @@ def make_plan(
         *new.folds.warnings,
         *warn.exclusion_warnings(excluded, edges),
         *(warning for rewrite in rewrites for warning in rewrite.warnings(records.schema)),
+        *warn.idle_resize_warnings(records),
         *warn.unshrunk_warnings(records),
         *warn.gap_warnings(draft.features, draft.records),
         *(warn.leak_warning(leak, task, name_row) for leak in leaks),

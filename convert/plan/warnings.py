@@ -26,7 +26,7 @@ from tarfold.convert.tables.rows import table_split
 from tarfold.convert.task import Task
 from tarfold.shards.arrays import Ints
 from tarfold.shards.arrow import as_text, composed
-from tarfold.shards.errors import command_flag, some
+from tarfold.shards.errors import command_flag, feature_flag, some
 from tarfold.shards.format import UNLABELLED, holdout_number
 from tarfold.shards.format.features import Feature, gap_advice, main_feature
 from tarfold.shards.format.manifest import Leak
@@ -230,6 +230,17 @@ def leak_warning(leak: Leak, task: Task, name_row: Callable[[int], str]) -> str:
             "anew. Identical content gets a warning of its own"
         )
     return f"{leak.describe()}, such as {example}{advice}"
+
+
+def idle_resize_warnings(records: ScannedRecords) -> Iterator[str]:
+    """Warn of arrays where `--resize` has met no image. After a `map`, it may have met some."""
+    if not records.task.options.resize or records.task.command.has_map:
+        return
+    shaped = (one for one in records.schema.features if len(one.shape) in (2, 3))
+    arrays = [one for one in shaped if one.content != "audio"]
+    if arrays and not any(one.content == "image" for one in arrays):
+        flag = feature_flag(arrays[0].source_name, "image")
+        yield f"--resize shrinks only images, and no array is one; {flag} would make it so"
 
 
 def unshrunk_warnings(records: ScannedRecords) -> Iterator[str]:

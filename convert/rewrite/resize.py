@@ -15,7 +15,6 @@ from tarfold.convert.rewrite import Rewrite
 from tarfold.convert.schema.infer import Schema
 from tarfold.convert.schema.names import name_words
 from tarfold.convert.schema.probe import probe
-from tarfold.shards.errors import feature_flag
 from tarfold.shards.format import media
 from tarfold.shards.format.features import Feature
 from tarfold.shards.format.jpeg import Jpeg
@@ -48,12 +47,7 @@ class Resize(Rewrite):
         return [sample | {one.name: self._shrunk(sample[one.name], one.mask) for one in images}]
 
     def warnings(self, schema: Schema) -> Iterator[str]:
-        """Warn of arrays that keep their size, and of boxes that still count the larger pixels."""
-        arrays = [one for one in schema.features if one.dtype and len(one.shape) in (2, 3)]
-        arrays = [one for one in arrays if one.content != "audio"]
-        if arrays and not any(one.content == "image" for one in arrays):
-            flag = feature_flag(arrays[0].source_name, "image")
-            yield f"--resize shrinks only images, and no array is one; {flag} would make it so"
+        """Warn of boxes and keypoints that still count the pixels of the larger images."""
         for name, stats in schema.stats.items():
             words = name_words(name)
             is_named = any(map(_PLACES.fullmatch, [*words, "".join(words[-2:])]))

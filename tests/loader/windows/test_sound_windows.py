@@ -138,6 +138,10 @@ def test_a_mono_window_among_stereo_ones_is_on_both_channels(tmp_path):
 def test_an_ogg_file_with_a_hole_gives_no_windows_from_the_wrong_time(tmp_path, subtype, size):
     sound = bytearray(encode_sound(noise(9), format="OGG", subtype=subtype))
     stored(tmp_path / "a", "shards", [bytes(sound) + b"TAG"])[0].windows({"sound": 0})
+    pages = sound.split(b"OggS")
+    stored(tmp_path / "late", "shards", [b"OggS".join(pages[:3] + pages[4:])])[0].windows(
+        {"sound": 0}
+    )
     at = len(sound) // 2
     sound[at : at + size] = (255 - byte for byte in sound[at : at + size])
     with pytest.raises(TarfoldError, match="pages are damaged or missing"):
