@@ -135,17 +135,16 @@ def _scopes(table: Table, records: NamedRecords) -> tuple[Ints, list[int], list[
     """
     _, (own, *below) = below_their_folder([table.path, *(one.path for one in records.places)])
     folder, words, named = own.rpartition("/")[0], path_words(own), split_of(own)
-    numbers, of_place = dict[tuple[str, bool, bool, bool], int](), []
+    numbers, of_place = dict[tuple[str, int], int](), []
     for place, path in zip(records.places, below, strict=True):
         is_named = (
             named in (split_of(place.split), split_of(path)) if named else place.split in words
         )
         is_near = bool(folder) and path.startswith(f"{folder}/")
         is_meant = place.await_labels and records.labelled is not None and named != TRAIN
-        of_place.append(
-            numbers.setdefault((place.split, is_named, is_meant, is_near), len(numbers))
-        )
-    claims = [4 * is_named + 2 * is_meant + is_near for _, is_named, is_meant, is_near in numbers]
+        claim = 4 * is_named + 2 * is_meant + is_near  # the strongest reason first
+        of_place.append(numbers.setdefault((place.split, claim), len(numbers)))
+    claims = [claim for _, claim in numbers]
     return np.array(of_place)[records.place_of], claims, [split for split, *_ in numbers]
 
 

@@ -158,8 +158,10 @@ def _describe_alike(key: str, views: list[dict[str, Feature]], decodes: bool) ->
     dtypes = [np.dtype(one.dtype) for one in features]
     dtype = np.result_type(*dtypes)
     are_alike = all((one.kind in "iu") == (dtype.kind in "iu") for one in dtypes)
+    if not are_alike:
+        return
     is_one_form = len({(content, axes) for content, _, axes in forms}) == 1
-    for view, one in zip(views, features, strict=True) if are_alike else ():
+    for view, one in zip(views, features, strict=True):
         as_array = replace(one, content="array", length=(1, 1), is_list=False, shape=one.axes)
         view[key] = replace(one if is_one_form else as_array, dtype=dtype.name)
 
