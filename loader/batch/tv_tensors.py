@@ -15,7 +15,7 @@ from tarfold.loader.batch.options import BatchInputs
 from tarfold.loader.batch.transforms import Transform, Values
 from tarfold.loader.decode.boxes import BOXES, VALID
 from tarfold.shards.errors import UsageError, some
-from tarfold.shards.format.features import LABEL
+from tarfold.shards.format.features import LABEL, MASK
 
 _V2 = "torchvision.transforms.v2."
 #: These steps make an image of every array.
@@ -31,10 +31,15 @@ def with_tv_tensors(transform: Transform | None, inputs: BatchInputs) -> Transfo
         return transform
     names, facts = list(map(_name, _steps(transform.function))), (transform.function, masks)
     if transform.option == "batch_transform" and any(names):
+        if {"MixUp", "CutMix"}.isdisjoint(names):
+            return replace(transform, function=_OnBatch(*facts))
         label = inputs.decoders[0].reader.manifest.label or ""
-        is_rival = label.lower() == "labels" and not {"MixUp", "CutMix"}.isdisjoint(names)
-        return replace(transform, function=_OnBatch(*facts, label if is_rival else None))
+        rival = label if label.lower() == "labels" else None
+        return replace(transform, function=_Mixing(*facts, rival))
     if names and all(names) and "Lambda" not in names and names[0] not in _CONVERTING:
+        if "SanitizeBoundingBoxes" in names:
+            fix = "leave it out: the key 'boxes.valid' says which boxes are still there"
+            raise UsageError("SanitizeBoundingBoxes would part boxes from their labels", fix=fix)
         return replace(transform, function=_OnSample(*facts, inputs.boxed_image))
     return transform
 
@@ -61,8 +66,8 @@ def torchvision_pitfalls(transform: Transform | None, inputs: BatchInputs) -> It
             )
         elif first not in ("", "Lambda", "Identity", *_CONVERTING):
             yield (
-                f"transform gets NumPy arrays, which torchvision's {first} leaves as they are; give "
-                "it as augment=, or begin with ToImage, as in v2.Compose([v2.ToImage(), ...])"
+                f"transform gets NumPy arrays, which torchvision's {first} leaves as they are; "
+                "give it as augment=, or begin with ToImage, as in v2.Compose([v2.ToImage(), ...])"
             )
 
 
@@ -80,14 +85,23 @@ class _Wrapped:
 
 @dataclass(frozen=True)
 class _OnBatch(_Wrapped):
-    """Hands over the whole batch, since `MixUp` looks for the labels in it."""
+    """Hands over the whole batch."""
+
+    def __call__(self, batch: Values) -> Any:
+        return _plain(self.function(batch | self._pictures(batch)))
+
+
+@dataclass(frozen=True)
+class _Mixing(_OnBatch):
+    """For `MixUp` and `CutMix`, which blend each row with the one before it."""
 
     #: The label's feature, if `MixUp` would take that for its name in place of `__label__`.
     rival: str | None
 
     def __call__(self, batch: Values) -> Any:
-        given = {key: one for key, one in batch.items() if key != self.rival}
-        made = _plain(self.function(given | self._pictures(batch)))
+        made = super().__call__({key: one for key, one in batch.items() if key != self.rival})
+        if isinstance(made, dict) and MASK in made:
+            made[MASK] = made[MASK] & made[MASK].roll(1)
         return made | {self.rival: made[LABEL]} if self.rival in batch else made
 
 
@@ -106,9 +120,6 @@ class _OnSample(_Wrapped):
             return sample | _plain(self.function(given))
         given[BOXES] = BoundingBoxes(sample[BOXES], format="XYXY", canvas_size=image.shape[:2])
         boxes = (made := self.function(given))[BOXES]
-        if len(boxes) != len(sample[BOXES]):
-            fix = "leave SanitizeBoundingBoxes out: 'boxes.valid' says which are still there"
-            raise UsageError("the transform has removed boxes, and not their labels", fix=fix)
         is_typed = isinstance(boxes, BoundingBoxes)  # which it is not after ToPureTensor
         corners = convert_bounding_box_format(boxes, new_format="XYXY") if is_typed else boxes
         is_there = sample[VALID] & (corners[:, 2:] > corners[:, :2]).all(1).numpy()
@@ -144,9 +155,10 @@ def _arrays_like_images(inputs: BatchInputs) -> list[str]:
 
 
 def _steps(function: Any) -> Iterator[Any]:
-    """Yield the steps in a container of v2, however deep they lie, or else the function itself."""
-    if _name(function) and hasattr(function, "transforms"):
-        for inner in function.transforms:
+    """Yield the steps in a container, however deep they lie, or else the function itself."""
+    is_sequential = type(function) is torch.nn.Sequential
+    if is_sequential or (_name(function) and hasattr(function, "transforms")):
+        for inner in function if is_sequential else function.transforms:
             yield from _steps(inner)
     else:
         yield function

@@ -54,9 +54,9 @@ def test_a_box_that_is_cropped_away_is_not_valid_and_none_may_be_removed(ds):
     assert batch["boxes.valid"].tolist() == [[True, True], [True, False]] * 2
     (batch,) = Loader(ds, 4, transform=v2.CenterCrop(20), **options)
     assert not batch["boxes.valid"].any()
-    removing = v2.Compose([v2.CenterCrop(20), v2.SanitizeBoundingBoxes(labels_getter=None)])
-    with pytest.raises(UsageError, match="has removed boxes"):
-        list(Loader(ds, 4, transform=removing, **options))
+    removing = v2.Compose([v2.CenterCrop(20), v2.SanitizeBoundingBoxes()])
+    with pytest.raises(UsageError, match="would part boxes from their labels"):
+        Loader(ds, 4, transform=removing, **options)
 
 
 @pytest.mark.parametrize("label", ["y", "labels"])
@@ -78,3 +78,19 @@ def test_what_does_not_move_with_the_pixels_gets_a_warning(ds):
     assert "and not 'depth', 'boxes'." in said(batch_transform=v2.Pad(1))
     assert "and not 'depth'." in said(transform=v2.Pad(1))
     assert not said(batch_transform=FLOATS, transform=v2.ColorJitter(0.5))
+
+
+def test_a_row_that_is_blended_with_a_masked_one_is_masked(ds):
+    def hide(sample):
+        return sample | {"__mask__": sample["__index__"] != 1}
+
+    mixing = v2.Compose([FLOATS, v2.MixUp(num_classes=2)])
+    (batch,) = Loader(ds, 4, features=["image"], transform=hide, batch_transform=mixing)
+    assert batch["__mask__"].tolist() == [True, False, False, True]
+
+
+def test_a_batchs_images_are_found_in_a_sequential_and_beside_the_users_steps(ds):
+    flip, (plain,) = v2.RandomHorizontalFlip(1), Loader(ds, 4, features=["image"])
+    for steps in (torch.nn.Sequential(flip), v2.Compose([flip, dict])):
+        (batch,) = Loader(ds, 4, features=["image"], batch_transform=steps)
+        assert torch.equal(batch["image"], plain["image"].flip(-1))
