@@ -1,5 +1,6 @@
 """Putting a pandas column whose index has the samples' ids into a view's order."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -25,16 +26,22 @@ class ById:
         return pandas.Index(self.view.table([self.view.selection.manifest.id or ""])[0].to_pandas())
 
     def lined_up(self, name: str, values: Any) -> Any:
-        """Return a row for each sample, if the index is named like the id, or has just those."""
-        if not hasattr(values, "iloc") or (id := self.view.selection.manifest.id) is None:
+        """Return a row for each sample, if the index is named like the id, or has its texts."""
+        if not hasattr(values, "iloc"):
             return values
-        index, is_named = values.index, values.index.name == id
-        if not is_named and (index.inferred_type != "string" or len(index) != len(self.view)):
+        index, id = values.index, self.view.selection.manifest.id
+        has_texts = index.inferred_type == "string"
+        if not (has_texts or any(index.names)):
+            return values
+        if id is None or not (index.name == id or (has_texts and self._ids.isin(index).all())):
+            what = f"the index of {name} is not taken for ids, so its rows go by position"
+            other = f", or else name the index {id!r}" if id else ""
+            warnings.warn(f"{what}; if that is right, give to_numpy(){other}", stacklevel=3)
             return values
         ids = self._ids
-        if "string" in (ids.inferred_type, index.inferred_type) and is_named:
+        if "string" in (ids.inferred_type, index.inferred_type):
             ids, index = ids.astype(str), index.astype(str)
-        if index.equals(ids) or not (is_named or ids.isin(index).all()):
+        if index.equals(ids):
             return values
         if not index.is_unique:
             found = some(list(map(repr, index[index.duplicated()][:9])))

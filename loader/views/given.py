@@ -81,7 +81,7 @@ def _from_table(name: str, table: Any) -> Given:
         keys = [key for key in keys if key not in index]
     if not 0 < len(set(keys)) == len(keys):
         raise _MisfitError("it needs columns, each with a name of its own")
-    rows = np.column_stack([np.asarray(table[key]) for key in keys])
+    rows = np.column_stack([_with_nans(table[key]) for key in keys])
     if rows.dtype.kind not in "biuf":
         raise _MisfitError("not all of its columns are numbers")
     present = ~(gaps := np.isnan(rows)).all(1)
@@ -93,6 +93,15 @@ def _from_table(name: str, table: Any) -> Given:
     given = _numbers(rows[present].ravel(), present * len(keys), present, (len(keys),))
     is_numbered = keys == list(range(len(keys)))
     return given if is_numbered else replace(given, names=tuple(map(str, keys)))
+
+
+def _with_nans(column: Any) -> NDArray[Any]:
+    """Return a table's column as an array. Nulls among its numbers or booleans become NaN."""
+    if (values := np.asarray(column)).dtype != object:
+        return values
+    typed = pa.array(values, from_pandas=True)
+    is_numeric = pa.types.is_primitive(typed.type) and not pa.types.is_temporal(typed.type)
+    return np.asarray(typed.cast(pa.float64())) if is_numeric else values
 
 
 def _on_host(value: Any) -> Any:

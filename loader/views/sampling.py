@@ -24,6 +24,7 @@ from tarfold.loader.order.schedule import LEAST_SORTED_STEPS, Buckets, Schedule
 from tarfold.loader.order.spread import SpreadTape
 from tarfold.loader.order.state import order_of
 from tarfold.loader.order.tape import Order, Shuffle, Tape
+from tarfold.loader.views.by_id import ById
 from tarfold.loader.views.pitfalls import holdout_warnings
 from tarfold.loader.views.view import SingleView, View
 from tarfold.shards.arguments import one_of, switch, whole_number
@@ -214,6 +215,7 @@ def _are_alike(shares: Sequence[float], others: Any) -> bool:
 
 def _weights(view: View, given: Any) -> list[SampleWeights]:
     """Cut the weights of all samples into those of each component, within which they count."""
+    given = ById(view).lined_up("weights", given) if isinstance(view, SingleView) else given
     weights = checked_weights("weights", given, len(view), "sample")
     parts = cut(weights, np.array([len(one) for one in view.components]))
     if idle := [number for number, own in enumerate(parts) if not own.any()]:
@@ -221,11 +223,13 @@ def _weights(view: View, given: Any) -> list[SampleWeights]:
     return [SampleWeights.of(own, len(own)) for own in parts]
 
 
-def _balance(view: SingleView, weights: Weights) -> Balance:
+def _balance(view: SingleView, weights: Any) -> Balance:
     manifest, labels = view.selection.manifest, view.labels()
     if manifest.label_kind is None:
         raise UsageError("balance needs a label", fix="convert the data with --label")
     if manifest.label_kind != "continuous":
+        if hasattr(weights, "iloc") and set(weights.index) == set(manifest.named_classes):
+            weights = dict(weights)  # as from value_counts, which sorts the classes by their size
         return Balance.of(weights, labels, list(manifest.named_classes))
     # Ranges of equal width. The folds' bins have equal counts already.
     values = labels.to_numpy()

@@ -398,7 +398,13 @@ def test_an_index_of_ids_may_have_more_but_must_have_each_once(make):
 def test_missing_targets_are_nan_however_they_are_given(make):
     ds, nan = make([{"n": n} for n in range(4)], folds=1), np.nan
     rows = np.array([[1, 0], [nan, nan], [nan, 1], [0, 1]], "float32")
-    for given in (rows, pd.DataFrame(rows, columns=["a", "b"]), [rows[0], None, *rows[2:]]):
+    nullable = pd.DataFrame(rows).astype("boolean")
+    for given in (
+        rows,
+        pd.DataFrame(rows, columns=["a", "b"]),
+        nullable,
+        [rows[0], None, *rows[2:]],
+    ):
         view = ds.with_columns({"__label__": given})
         np.testing.assert_array_equal(next(iter(Loader(view, 4)))["__label__"], rows)
         drawn = next(iter(Loader(view.select([0, 2, 3]), 2, balance="classes")))
@@ -423,3 +429,14 @@ def test_an_own_label_does_not_vanish_from_a_mix_in_silence(make):
     views = [ds, ds.with_columns({"__label__": np.eye(4)})]
     with pytest.warns(UserWarning, match="batches have no __label__"):
         Loader(mix(views), 2, features=["n"])
+
+
+def test_weights_go_by_their_index_too_and_an_unused_one_gets_a_warning(make):
+    ds = make([{"id": n, "pet": PETS[n % 3]} for n in range(12)], id="id", label="pet")
+    is_low = pd.Series(np.arange(12) < 2, pd.Index(range(12), name="id"))
+    assert set(next(iter(Loader(ds, 12, weights=is_low * 1.0)))["id"].tolist()) == {0, 1}
+    shares = pd.Series({"owl": 1, "dog": 0, "cat": 0})
+    assert set(next(iter(Loader(ds, 12, balance=shares)))["pet"]) == {"owl"}
+    for index in (is_low.index.rename("Id"), [f"{n}.jpg" for n in range(12)]):
+        with pytest.warns(UserWarning, match="its rows go by position"):
+            ds.with_columns({"x": is_low.set_axis(index)})
