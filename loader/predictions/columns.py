@@ -133,7 +133,7 @@ def order_for(
 
 def _without_shared_words(columns: list[str]) -> list[str]:
     """Cut off what all columns begin or end with, as "p_" of p_cat and p_dog."""
-    words = [re.split(r"[_ .-]", column) for column in columns]
+    words = [re.split(r"[_ ]", column) for column in columns]
     for end in (0, -1):
         while min(map(len, words)) > 1 and len({own[end] for own in words}) == 1:
             for own in words:
@@ -145,6 +145,7 @@ def _by_name_or_in_turn(like: Table, names: list[str], cautions: list[str]) -> l
     """Give each column the number of its name, and the other columns the other numbers."""
     columns = list(like.columns)
     found = {find_column(names, column): column for column in columns}
+    found |= {column: column for column in columns if column in names}
     by_name = {column: names.index(name) for name, column in found.items() if name}
     left = (at for at in range(len(names)) if at not in by_name.values())
     others = dict(zip((one for one in columns if one not in by_name), left, strict=True))

@@ -250,6 +250,8 @@ def test_a_sample_submission_that_does_not_fit_is_explained(submit):
         ("", "C,A,B", None, [0, 1, 2], "filled in turn: C with number 0"),
         ("", "f_9,f_10", None, [0, 1], ""),
         ("A", "is_1,is_0", None, [1, 0], ""),
+        ("", "15,2,1_5", ["1.5", "15", "2"], [1, 2, 0], "1_5 with 1.5"),
+        ("", "p_1,p_-1", ["-1", "1"], [1, 0], ""),
         ("A", "1,2", None, [0, 1], ""),
         ("A", "no,yes", None, [0, 1], ""),
     ],
