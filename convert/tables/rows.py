@@ -86,7 +86,7 @@ def rows_of_tables(
                 is_own &= ~records.labelled  # the table is for a holdout
         served |= is_own
         rows = match_rows(table, ids, expected & is_own, warnings)
-        _protect_the_folds(table, records, rows >= 0)
+        _protect_the_folds(table, records, rows >= 0, warnings)
         if doubt := split_doubt(table.path, records, rows >= 0):
             warnings.append(f"{doubt}; the rows are wrong if each split counts its own ids")
         yield rows
@@ -112,20 +112,27 @@ def split_doubt(path: str, records: NamedRecords, joins: Mask) -> str:
     return f"{path} is named for {named!r}, but only records of {found.pop()!r} have its ids"
 
 
-def _protect_the_folds(table: Table, records: NamedRecords, joins: Mask) -> None:
-    """Refuse to change labels in a dataset's folds by rows that may all be for other samples."""
-    if records.in_folds is None or records.labelled is None or table_split(table.path) == TRAIN:
+def _protect_the_folds(
+    table: Table, records: NamedRecords, joins: Mask, warnings: list[str]
+) -> None:
+    """Refuse, or warn of, labels for a dataset's folds from rows that may be for other samples."""
+    if records.in_folds is None or records.labelled is None:
         return
-    theirs, others = (records.ids.filter(one) for one in (joins, ~records.in_folds))
-    at_stake = joins & records.in_folds & records.labelled
-    if at_stake.any() and pc.all(pc.is_in(theirs, others)).as_py():
+    is_outside = np.asarray(pc.is_in(records.ids, records.ids.filter(~records.in_folds)))
+    if not (at_stake := joins & is_outside & records.in_folds & records.labelled).any():
+        return
+    what = f"the labels of {at_stake.sum():,} samples in the folds"
+    way = "for pseudo-labels, give the dataset that has that holdout, and --holdout NAME="
+    if is_outside[joins].all() and table_split(table.path) != TRAIN:
         raise DataError(
-            f"{table.path} would change the labels of {at_stake.sum():,} samples in the folds, but "
-            "samples outside the folds have all of its ids too",
+            f"{table.path} would change {what}, but samples outside them have all of its ids too",
             found=examples(records.ids, at_stake),
-            fix="for a holdout's pseudo-labels, give the dataset that has that holdout, and "
-            "--holdout NAME=; for the folds' labels, name the table like train.csv",
+            fix=f"{way}; only if it is to change the validation labels, name it like train.csv",
         )
+    warnings.append(
+        f"{table.path} sets {what}, which are validated on, though samples outside them have "
+        f"those ids too; {way}"
+    )
 
 
 def _scopes(table: Table, records: NamedRecords) -> tuple[Ints, list[int], list[str]]:

@@ -247,7 +247,8 @@ def test_a_table_that_may_be_another_splits_changes_no_label_in_the_folds(counte
     guesses = write_table(tmp_path / "guesses.csv", "id,y", ((n, 1) for n in range(6)))
     with pytest.raises(DataError, match="would change the labels of 5 samples in the folds"):
         index(counted_anew, tmp_path / "2", table=guesses)
-    index(counted_anew, tmp_path / "2", table=shutil.copy(guesses, tmp_path / "train.csv"))
+    with pytest.warns(UserWarning, match="5 samples in the folds, which are validated on"):
+        index(counted_anew, tmp_path / "2", table=shutil.copy(guesses, tmp_path / "train.csv"))
     assert labels_by_x(tmp_path / "2") == labels_by_x(counted_anew) | dict.fromkeys(range(6), 1)
 
 
