@@ -92,9 +92,10 @@ class Cloud(ThreadingHTTPServer):
             secret_access_key="test",
             client_options={"allow_http": True},
         )
-        return {
-            one["path"]: bytes(store.get(one["path"]).bytes()) for one in store.list().collect()
-        }
+        while True:
+            with suppress(FileNotFoundError):  # a killed client's last delete may still be served
+                paths = [one["path"] for one in store.list().collect()]
+                return {path: bytes(store.get(path).bytes()) for path in paths}
 
     def shard_bytes(self):
         """Sent since the last call."""
