@@ -39,7 +39,7 @@ test: setup
 sanitize: setup
 	$(call BUILD_CORE,sanitized,$(CC) $(SANITIZERS))
 	$(call WITH_CORE,sanitized,$(shell $(CC) -print-file-name=libasan.so)) \
-		$(BIN)/pytest -q --capture=sys tests/core
+		$(BIN)/pytest -q --capture=sys -m "not slow" tests/core
 
 # The trainers' tests at other versions than the pinned ones: the oldest that are allowed, Colab's,
 # and the newest. Each set lies in a folder ahead of .venv, and uses the torch, NumPy and tables

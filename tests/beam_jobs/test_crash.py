@@ -42,6 +42,7 @@ KILLER = """if True:
 
     os.replace, os.remove, os.rmdir = map(deadly, (os.replace, os.remove, os.rmdir))
     Session.call = deadly(Session.call, lambda _, action, *rest: action in ("write", "delete"))
+    os.fsync = lambda descriptor: None  # a kill loses nothing that the system has
     warnings.simplefilter("ignore")
     gc.freeze()
     for line in sys.stdin:
