@@ -12,7 +12,7 @@ from tarfold.loader.augment.ending import Cast, Normalize
 from tarfold.loader.augment.geometry import Fill
 from tarfold.loader.augment.plan import PADDINGS, Interpolation, Kind, Size
 from tarfold.loader.augment.recipe import Recipe
-from tarfold.loader.augment.step import TRANSFORM, InTurn, OneOf, Range, Step
+from tarfold.loader.augment.step import NO_SANITIZING, TRANSFORM, InTurn, OneOf, Range, Step
 from tarfold.shards.errors import UsageError
 from tarfold.shards.format.media import MAX_PIXELS
 
@@ -32,7 +32,7 @@ _ELSEWHERE = {
         ("MixUp", "CutMix"),
         "give it as batch_transform=, with processes=1 for the same draws after a resume",
     ),
-    "SanitizeBoundingBoxes": "leave it out: the key 'boxes.valid' says which boxes are still there",
+    "SanitizeBoundingBoxes": NO_SANITIZING,
     "Letterbox": "give it as crop=, with image_size=",
     "partial": "call it, as in weights.transforms()",
     "dict": "one recipe, which all of a sample's images share; for steps of each image's own, "

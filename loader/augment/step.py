@@ -14,6 +14,7 @@ from tarfold.shards.format.features import Feature
 
 Range = tuple[float, float]
 TRANSFORM = "move that step and all later ones, as steps of v2, to transform=v2.Compose([...])"
+NO_SANITIZING = "leave it out: the key 'boxes.valid' says which boxes are still there"
 
 
 @dataclass(frozen=True)

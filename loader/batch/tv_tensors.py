@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tarfold.loader.augment.step import NO_SANITIZING
 from tarfold.loader.batch.options import BatchInputs
 from tarfold.loader.batch.transforms import Transform, Values
 from tarfold.loader.decode.boxes import BOXES, VALID
@@ -38,8 +39,8 @@ def with_tv_tensors(transform: Transform | None, inputs: BatchInputs) -> Transfo
         return replace(transform, function=_Mixing(*facts, rival))
     if names and all(names) and "Lambda" not in names and names[0] not in _CONVERTING:
         if "SanitizeBoundingBoxes" in names:
-            fix = "leave it out: the key 'boxes.valid' says which boxes are still there"
-            raise UsageError("SanitizeBoundingBoxes would part boxes from their labels", fix=fix)
+            what = "SanitizeBoundingBoxes would part boxes from their labels"
+            raise UsageError(what, fix=NO_SANITIZING)
         return replace(transform, function=_OnSample(*facts, inputs.boxed_image))
     return transform
 
