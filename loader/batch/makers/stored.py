@@ -97,10 +97,6 @@ def _label_makers(inputs: BatchInputs) -> list[Maker]:
     are_classes = {one.label_kind for one in manifests} <= {"class", "multi"}
     if len(set(kinds)) == 1 or (are_classes and len({classes for *_, classes in kinds}) == 1):
         return [LabelMaker(manifests)] if manifests[0].label_kind else []
-    has_own = any(LABEL_COLUMN in one.reader.columns for one in inputs.decoders)
-    if names is not None and LABEL not in names and has_own:
-        what = f"batches have no {LABEL}, since the mix's views differ in their labels or classes"
-        warnings.warn(f"{what}; name it in features=[...] to see how", stacklevel=7)
     if names is None or LABEL in names:
         raise UsageError(
             "the mix's views differ in their labels or classes",
@@ -109,4 +105,7 @@ def _label_makers(inputs: BatchInputs) -> list[Maker]:
             "where soft labels are rows, as in np.c_[1 - p, p]; or give "
             "features=[...] without '__label__', to go without a label",
         )
+    if any(LABEL_COLUMN in one.reader.columns for one in inputs.decoders):
+        what = f"batches have no {LABEL}, since the mix's views differ in their labels or classes"
+        warnings.warn(f"{what}; name it in features=[...] to see how", stacklevel=7)
     return []
